@@ -1,0 +1,1 @@
+"""Heeler keeps Okta and Rancher the way one YAML file says."""

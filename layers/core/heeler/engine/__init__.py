@@ -1,0 +1,1 @@
+"""The reconcile loop, written once for every kind. It knows no vendor."""

@@ -1,0 +1,104 @@
+"""A plan is data: the preview, the guards, the writes and the journal all use this one value."""
+
+import hashlib
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import orjson
+
+from heeler.engine.ports import Json
+
+
+class Status(StrEnum):
+    IN_SYNC = "in_sync"  # read back and equal
+    WAITING = "waiting"  # for something expected, such as a first login
+    DRIFTED = "drifted"  # seen, not enforced
+    PAUSED = "paused"
+    HELD = "held"  # needs approval
+    RETRYING = "retrying"
+    BLOCKED = "blocked"  # a retry cannot help
+
+    @property
+    def severity(self) -> int:
+        return _SEVERITY[self]
+
+
+_SEVERITY = {status: rank for rank, status in enumerate(Status)}
+
+
+class Limit(StrEnum):
+    """What a change counts against. A key counts once, however many changes it has."""
+
+    PEOPLE_LOSING_ACCESS = "people_losing_access"
+    LEAVERS = "leavers"
+    ADMIN_GRANTS = "admin_grants"
+    USER_CHANGES = "user_changes"
+
+
+class Urgency(StrEnum):
+    ROUTINE = "routine"
+    OFFBOARDING = "offboarding"  # goes first, and on through a pause that does not name it
+    UPKEEP = "upkeep"  # Heeler's own token and hook: goes on whatever the mode or pause
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """One write. Every field is shown, stored or journalled, so none may hold a secret."""
+
+    action: str  # a short stable verb, such as `bind`; the kind's `write` dispatches on it
+    target: str  # the object written; `action` and `target` together are unique in a plan
+    summary: str  # for people: "grant cluster-member on staging"
+    effect: str = ""  # completes "312 people ..." when plans are summed up: "lose prod"
+    before: Any = None
+    after: Any = None  # an approval covers exactly this value
+    args: Json = field(default_factory=dict)  # whatever else `write` needs, such as a precondition
+
+    enforce: bool  # False in observe mode
+    limit: Limit | None = None
+    hold: str = ""  # why it needs approval, whatever the limits
+    urgency: Urgency = Urgency.ROUTINE
+    revokes: int = 0  # how much of `Plan.managed` it takes away
+
+    stage: int = 0  # stages run in order; the changes of one stage run together
+    needs: tuple[str, ...] = ()  # ids of changes in earlier stages that must have been made
+    read_back: bool = False  # the reply proves nothing: observe again after the plan's last stage
+    replan: bool = False  # later stages depend on the result: observe again after this stage
+    from_sweep: bool = False  # harmless enough to make on a sweep's observation, with no direct read
+    alert: bool = False  # tell the operators when it repairs drift
+
+    @property
+    def id(self) -> str:
+        return f"{self.action} {self.target}"
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.action, self.target, self.after)
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    cause: str  # alerts with one cause are sent once a day at most, whichever key raises them
+    title: str
+    text: str
+    command: str = ""  # what to run next; `heeler status KEY` by default
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    key: str
+    subject: str = ""  # what people call the key: a login, a policy's name
+    changes: tuple[Change, ...] = ()
+    status: Status = Status.IN_SYNC  # once every change has been made
+    message: str = ""
+    due: float | None = None  # look again then, with no event
+    forward: tuple[str, ...] = ()  # other keys that need a look
+    alerts: tuple[Alert, ...] = ()
+    memory: Json = field(default_factory=dict)  # handed to the next `observe`; saved before any write
+    receipt: Json | None = None  # journalled if this plan is the read-back of writes
+    managed: int = 0  # grants that this key holds now, for the guard against mass removal
+    stack: str = ""  # the stack whose mark the key's objects carry

@@ -1,0 +1,34 @@
+"""The queue's one message. Receivers import this, so it uses only the standard library."""
+
+import json
+from typing import NamedTuple
+
+FORMAT = 1
+
+
+class Hint(NamedTuple):
+    """Says that a key is worth a look. Nothing is granted or removed on its word."""
+
+    key: str
+    at: float  # when the change happened, never later than when Heeler heard of it
+    source: str  # okta-hook, rancher-hook, poll, sweep, due or operator
+    event: str = ""  # the event's type, for the journal
+    event_id: str = ""
+    actor: str = ""
+    detail: str = ""  # narrows the look; its meaning belongs to the key's kind
+
+    def encode(self) -> str:
+        return json.dumps({"format": FORMAT, **self._asdict()}, separators=(",", ":"))
+
+    @classmethod
+    def decode(cls, text: str) -> "Hint":
+        """Raises ValueError for anything but a hint in a format that this release knows."""
+        fields = json.loads(text)
+        if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+            raise ValueError(f"not a queue message of format {FORMAT}")
+        for name, value in fields.items():
+            if name not in cls._fields or not isinstance(value, int | float if name == "at" else str):
+                raise ValueError(f"queue message has a bad field {name!r}")
+        if missing := {"key", "at", "source"} - fields.keys():
+            raise ValueError(f"queue message lacks {', '.join(sorted(missing))}")
+        return cls(**fields)

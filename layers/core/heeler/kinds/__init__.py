@@ -1,0 +1,1 @@
+"""What Heeler manages: each kind observes, plans and writes one family of keys."""

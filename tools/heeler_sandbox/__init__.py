@@ -1,0 +1,1 @@
+"""The simulators, and a sandbox that runs them on loopback."""
