@@ -1,0 +1,1 @@
+"""Rancher: its API, the role that Heeler needs there, and the webhook that reports its changes."""
