@@ -1,0 +1,19 @@
+"""Keeps the developer's own credentials away from every test."""
+
+import os
+
+for name in list(os.environ):
+    if name.startswith(("AWS_", "OKTA_", "RANCHER_")):
+        del os.environ[name]
+
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    # Nothing can listen on port 0. Tests that need AWS point this at their emulator.
+    AWS_ENDPOINT_URL="http://127.0.0.1:0",
+    SAM_CLI_TELEMETRY="0",
+)
