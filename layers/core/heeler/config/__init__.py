@@ -1,0 +1,1 @@
+"""The config file: its models and its reader. Nothing here imports an API client."""

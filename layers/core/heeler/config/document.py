@@ -1,0 +1,199 @@
+"""YAML as untyped text with line numbers, built from the parser's events so that limits apply as it goes."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Final
+
+import yaml
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 40
+MAX_VALUES = 500_000  # with every alias expanded
+MAX_TEXT = 4 * MAX_BYTES  # characters, with every alias expanded
+
+_TEXT_TAG = "tag:yaml.org,2002:str"
+
+
+class _NoValue(Enum):
+    NO_VALUE = "no value"
+
+
+# Not None, which models use for an absent key: `project:` left blank must not widen a grant to the cluster.
+NO_VALUE: Final = _NoValue.NO_VALUE
+
+
+class Unquoted(str):
+    """A scalar without quotes, which a field may read as a number or a truth value."""
+
+    __slots__ = ()
+
+
+class Mapping(dict[str, Any]):
+    __slots__ = ("lines",)
+
+    def __init__(self) -> None:
+        self.lines: dict[str, int] = {}
+
+
+class Sequence(list[Any]):
+    __slots__ = ("lines",)
+
+    def __init__(self) -> None:
+        self.lines: list[int] = []
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str = "heeler.yaml"
+    root: Any = field(default_factory=Mapping, repr=False)
+
+    def locate(self, path: tuple[str | int, ...]) -> tuple[int, str]:
+        """The line and the spelling of as much of the path as is in the file."""
+        value, line, spelling = self.root, 1, ""
+        for step in path:
+            if isinstance(value, Mapping) and isinstance(step, str) and step in value:
+                value, line, spelling = value[step], value.lines[step], f"{spelling}.{step}"
+            elif isinstance(value, Sequence) and isinstance(step, int) and step < len(value):
+                value, line, spelling = value[step], value.lines[step], f"{spelling}[{step}]"
+        return line, spelling.removeprefix(".")
+
+
+def parse(content: bytes) -> Any:
+    """The file's one document, or NO_VALUE if it has none. Raises Unreadable."""
+    if len(content) > MAX_BYTES:
+        raise Unreadable(1, f"the file is larger than the limit of {MAX_BYTES // 1024 // 1024} MiB")
+    try:
+        return _Builder(content).document()
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        raise Unreadable(line, f"this is not UTF-8 text ({error.reason}); save the file as UTF-8") from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, content.splitlines()) from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable:
+    index = error.problem_mark.line if error.problem_mark else 0
+    text = lines[index] if index < len(lines) else b""
+    if b"\t" in text[: len(text) - len(text.lstrip())]:
+        return Unreadable(index + 1, "this line is indented with a tab; YAML indents with spaces")
+    message = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        message += f" {error.context} from line {error.context_mark.line + 1}"
+    if "alias" in message or "any token" in message:
+        message += "; put quotes around a value that starts with *, @, % or `"
+    return Unreadable(min(index + 1, len(lines)) or 1, message)
+
+
+class _Builder:
+    def __init__(self, content: bytes) -> None:
+        self._next = yaml.CSafeLoader(content).get_event
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # value, values, text, height
+        self._values = 0
+        self._text = 0
+        self._deepest = 0
+
+    def document(self) -> Any:
+        root = NO_VALUE
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value = self._node(event, 1)
+            if root is NO_VALUE:
+                root = value
+            elif value is not NO_VALUE:
+                raise Unreadable(_line(event), "a second document starts here; remove the `---` above it")
+        return root
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag and not (event.tag == _TEXT_TAG and isinstance(event, yaml.ScalarEvent)):
+            raise Unreadable(_line(event), "tags are not read; put quotes around a value that starts with !")
+        if event.anchor is None:
+            return self._content(event, depth)
+        values, text, deepest = self._values, self._text, self._deepest
+        self._deepest = depth
+        self._anchors.pop(event.anchor, None)
+        value = self._content(event, depth)
+        self._anchors[event.anchor] = (value, self._values - values, self._text - text, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _content(self, event: Any, depth: int) -> Any:
+        if not isinstance(event, yaml.ScalarEvent):
+            self._count(event, 1, 0, depth)
+            return (
+                self._mapping(depth) if isinstance(event, yaml.MappingStartEvent) else self._sequence(depth)
+            )
+        self._count(event, 1, len(event.value), depth)
+        if event.style or event.tag:
+            return event.value
+        return NO_VALUE if event.value in ("", "~", "null") else Unquoted(event.value)
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise Unreadable(
+                _line(event),
+                f"no anchor `&{event.anchor}` ends before this alias; if `*{event.anchor}` is a pattern, "
+                "put quotes around it",
+            )
+        value, values, text, height = self._anchors[event.anchor]
+        self._count(event, values, text, depth + height)
+        return value
+
+    def _count(self, event: Any, values: int, text: int, depth: int) -> None:
+        self._values += values
+        self._text += text
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise Unreadable(_line(event), f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._values > MAX_VALUES or self._text > MAX_TEXT:
+            raise Unreadable(
+                _line(event),
+                f"with aliases expanded, the file passes the limit of {MAX_VALUES:,} values "
+                f"or {MAX_TEXT // 1024 // 1024} MiB of text",
+            )
+
+    def _sequence(self, depth: int) -> Sequence:
+        sequence = Sequence()
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
+            sequence.lines.append(_line(event))
+            sequence.append(self._node(event, depth + 1))
+        return sequence
+
+    def _mapping(self, depth: int) -> Mapping:
+        mapping = Mapping()
+        merges = False
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            key, line = self._node(event, depth + 1), _line(event)
+            if not isinstance(key, str):
+                raise Unreadable(line, "a key must be text; put quotes around a value that starts with {")
+            if key in mapping:
+                raise Unreadable(line, f"duplicate key `{key}`; it is already on line {mapping.lines[key]}")
+            merges = merges or (key == "<<" and isinstance(key, Unquoted))
+            mapping.lines[str(key)] = line
+            mapping[str(key)] = self._node(self._next(), depth + 1)
+        if merges:
+            _merge(mapping)
+        return mapping
+
+
+def _merge(mapping: Mapping) -> None:
+    """Expands `<<`. The mapping's own keys win, then those of earlier sources."""
+    sources, line = mapping.pop("<<"), mapping.lines.pop("<<")
+    for source in sources if isinstance(sources, Sequence) else [sources]:
+        if not isinstance(source, Mapping):
+            raise Unreadable(line, "`<<` takes a mapping or a list of mappings, as in `<<: *defaults`")
+        for key, value in source.items():
+            mapping.setdefault(key, value)
+            mapping.lines.setdefault(key, source.lines[key])
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

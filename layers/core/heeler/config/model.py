@@ -1,0 +1,92 @@
+"""The whole of `heeler.yaml`, and the checks that span its sections."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, PrivateAttr, model_validator
+
+from heeler.config.document import Document
+from heeler.config.fields import Invalid, Label, Logins, Mode, Names, Section, refuse
+from heeler.config.policies import Baselines, Policies
+from heeler.config.rancher import RancherSection
+from heeler.config.users import DeclaredUsers, UserRules, UserTypes
+
+# What people can change on their own settings page, or through their authenticators, in a default org.
+SELF_EDITABLE = (
+    *("email", "secondEmail", "mobilePhone", "primaryPhone"),
+    *("firstName", "middleName", "lastName", "nickName", "displayName"),
+)
+
+
+class Limits(Section):
+    """The most that may happen in 15 minutes, across all workers. The rest is held until approved."""
+
+    people_losing_access: NonNegativeInt = 25
+    leavers: NonNegativeInt = 100
+    admin_grants: NonNegativeInt = Field(5, description="Global `admin`, or any role on `local`.")
+    user_changes: NonNegativeInt = 100
+
+
+class OktaSection(Section):
+    """Okta's users and policies. A part that is absent is None, and is not managed."""
+
+    mode: Mode | None = None
+    user_types: UserTypes | None = None
+    users: DeclaredUsers | None = None
+    user_rules: UserRules | None = None
+    policies: Policies | None = None
+    baselines: Baselines | None = None
+
+
+class Config(Section):
+    """How Okta and Rancher should be."""
+
+    mode: Mode = Field("observe", description="Nothing is written until this says `enforce`.")
+    instance: Label = Field("default", description="Marks what this installation owns.")
+    protect: Logins = Field((), description="People who are never changed and never locked out.")
+    trust_attributes: Names = Field((), description="Self-editable attributes that may drive access.")
+    limits: Limits = Field(default_factory=Limits)
+    rancher: RancherSection | None = None
+    okta: OktaSection | None = None
+
+    _document: Document = PrivateAttr(default_factory=Document)
+    _version: str = PrivateAttr("")
+
+    @property
+    def version(self) -> str:
+        """A short hash of the file."""
+        return self._version
+
+    def where(self, *path: str | int) -> str:
+        """Names an entry for a message: `where("rancher", "access", 2)` gives "heeler.yaml:12"."""
+        return f"{self._document.name}:{self._document.locate(path)[0]}"
+
+    def distrusts(self, attribute: str) -> bool:
+        """Whether people can edit this profile attribute themselves, and `trust_attributes` lacks it."""
+        name = _bare(attribute)
+        return name in map(_bare, SELF_EDITABLE) and name not in map(_bare, self.trust_attributes)
+
+    @model_validator(mode="after")
+    def _access_rests_on_trusted_attributes(self) -> Self:
+        refuse(
+            Invalid(
+                f"people can edit their own `{attribute}` in Okta, and so {danger}; use an attribute that "
+                f"only admins set, or make it read-only in Okta and add `trust_attributes: [{attribute}]`",
+                *path,
+            )
+            for attribute, danger, path in self._deciding_attributes()
+            if self.distrusts(attribute)
+        )
+        return self
+
+    def _deciding_attributes(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+        for field in self.rancher.principal.fields if self.rancher else ():
+            yield field.removeprefix("profile."), "become someone else in Rancher", ("rancher", "principal")
+        for index, rule in enumerate((self.okta and self.okta.user_rules) or ()):
+            for attribute in rule.when.profile if rule.type or rule.groups else ():
+                path = ("okta", "user_rules", index, "when", "profile", attribute)
+                yield attribute, "choose their own type or groups", path
+
+
+def _bare(attribute: str) -> str:
+    return attribute.casefold().removeprefix("profile.")

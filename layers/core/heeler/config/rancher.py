@@ -1,0 +1,202 @@
+"""The `rancher` section: who gets which role, and the service accounts."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from heeler.config.fields import (
+    AnyCase,
+    Duration,
+    Invalid,
+    Label,
+    Logins,
+    Mode,
+    Moment,
+    Name,
+    Names,
+    OneOrMany,
+    Section,
+    refuse,
+)
+from heeler.config.template import PrincipalTemplate, subject_of
+
+RESERVED_NAMES = ("okta", "rancher", "okta-hook", "rancher-hook")
+MIN_TTL = 600
+
+Bind = Annotated[Literal["first-login", "ahead"], AnyCase]
+
+
+def _principal(text: str) -> str:
+    subject_of(text)
+    if re.search(r"\{(login|id|name|profile\.[\w-]+)\}", text):
+        raise ValueError(
+            f"`{text}` is a template; it belongs in rancher.principal or rancher.group_principal"
+        )
+    return text
+
+
+def _not_reserved(name: str) -> str:
+    if name.lower() in RESERVED_NAMES:
+        raise ValueError(f"`{name}` names one of Heeler's own credentials; choose another name")
+    return name
+
+
+def _secret_name(name: str) -> str:
+    if not re.fullmatch(r"[\w+=.@-]+(/[\w+=.@-]+)*", name, re.ASCII) or len(name) > 256:
+        raise ValueError("a secret's name is up to 256 letters, digits and _+=.@- in parts joined by /")
+    return _not_reserved(name)
+
+
+Principals = Annotated[tuple[Annotated[Name, AfterValidator(_principal)], ...], OneOrMany]
+SecretName = Annotated[Name, AfterValidator(_secret_name)]
+AccountName = Annotated[Label, AfterValidator(_not_reserved)]
+
+
+class Target(Section):
+    """One role: on a cluster, on a project, or global."""
+
+    cluster: Name | None = Field(None, description="A name, an id or a glob. A glob never matches `local`.")
+    project: Name | None = Field(None, description="A project of the cluster, by name or id.")
+    role: Name | None = Field(None, description="A cluster role, or a project role if `project` is set.")
+    global_role: Name | None = Field(None, description="A global role, instead of `cluster` and `role`.")
+    until: Moment | None = Field(None, description="When the role ends, such as 2027-06-30T18:00:00Z.")
+    mode: Mode | None = None
+
+    @model_validator(mode="after")
+    def _names_one_role(self) -> Self:
+        if self.global_role:
+            if extra := next((key for key in ("cluster", "project", "role") if getattr(self, key)), None):
+                raise Invalid(f"`global_role` does not go with `{extra}`; make two entries", extra)
+        elif not self.role:
+            raise Invalid("no role is named; add `role` with `cluster`, or `global_role`")
+        elif not self.cluster:
+            raise Invalid('`role` needs `cluster`; write "*" for every cluster, or use `global_role`', "role")
+        return self
+
+
+class Grant(Target):
+    """Gives one role to Okta groups, Okta users or raw Rancher principals."""
+
+    groups: Names = Field((), description="Okta groups, by name or id.")
+    users: Logins = Field((), description="Okta users, by login or id.")
+    principals: Principals = Field((), description="Rancher principal ids, which are always bound ahead.")
+    as_: Annotated[Literal["user", "group"], AnyCase] = Field(
+        "user", alias="as", description="Whether `groups` gives a binding per member or one for the group."
+    )
+    bind: Bind | None = Field(None, description="Overrides rancher.bind.")
+
+    @model_validator(mode="after")
+    def _names_its_subjects(self) -> Self:
+        refuse([*self._misplaced_principals(), *self._conflicts()])
+        return self
+
+    def _misplaced_principals(self) -> Iterator[Invalid]:
+        for key, names in (("groups", self.groups), ("users", self.users)):
+            for index, name in enumerate(names):
+                if key == "groups" and re.match(r"(\w+_user|local)://", name, re.IGNORECASE):
+                    yield Invalid(_user_as_group(name, "move it to `principals`"), key, index)
+                elif re.match(r"(\w+_(user|group)|local)://", name, re.IGNORECASE):
+                    yield Invalid(f"`{name}` is a Rancher principal; move it to `principals`", key, index)
+        for index, name in enumerate(self.principals if self.as_ == "group" else ()):
+            if subject_of(name) == "user":
+                yield Invalid(_user_as_group(name, "remove `as: group`"), "principals", index)
+
+    def _conflicts(self) -> Iterator[Invalid]:
+        if not (self.groups or self.users or self.principals):
+            yield Invalid("this grant is for nobody; add `groups`, `users` or `principals`, or remove it")
+        elif self.as_ == "group" and self.users:
+            yield Invalid("`users` cannot be bound `as: group`; give them an entry of their own", "users")
+        elif self.bind == "first-login" and (self.as_ == "group" or not (self.groups or self.users)):
+            yield Invalid("group bindings and raw principals are always bound ahead; remove `bind`", "bind")
+
+
+def _user_as_group(name: str, cure: str) -> str:
+    return f"`{name}` is a user principal: as a group, Rancher accepts it and grants nothing; {cure}"
+
+
+class Token(Section):
+    """The token that Heeler keeps valid for a service account."""
+
+    secret: SecretName = Field(description="The secret that holds the token.")
+    cluster: Name | None = Field(None, description="Makes the token valid on this one cluster only.")
+    ttl: Duration = Field(30 * 86_400, description="The lifetime to ask for. Default: 30d.")
+    overlap: Duration = Field(3_600, description="How long a replaced token still works. Default: 1h.")
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        if self.cluster and re.search(r"[*?\[]", self.cluster):
+            raise Invalid("a token is for one cluster or for all; name one, or remove `cluster`", "cluster")
+        if self.ttl < MIN_TTL:
+            raise Invalid(f"`ttl` must be at least {MIN_TTL // 60}m, to leave time for a rotation", "ttl")
+        if self.overlap * 4 > self.ttl:
+            raise Invalid(
+                "`overlap` (1h by default) must be at most a quarter of `ttl`, because a token is replaced "
+                "with a third of its life left; shorten `overlap` or lengthen `ttl`",
+                "overlap",
+            )
+        return self
+
+
+class ServiceAccount(Section):
+    """A local Rancher user with roles and a rotating token."""
+
+    access: Annotated[tuple[Target, ...], OneOrMany] = ()
+    token: Token
+    password_secret: SecretName | None = Field(None, description="Holds the password. Default: generated.")
+    adopt: bool = Field(False, description="Take over a local user of this name that Heeler did not make.")
+    mode: Mode | None = None
+
+
+class RancherSection(Section):
+    """Access to Rancher. An absent `access` or `service_accounts` is None, and is not managed."""
+
+    mode: Mode | None = None
+    principal: PrincipalTemplate = Field(
+        PrincipalTemplate("okta_user://{login}"), description="The principal that an Okta user signs in as."
+    )
+    group_principal: PrincipalTemplate = Field(
+        PrincipalTemplate("okta_group://{name}"), description="The principal that an Okta group arrives as."
+    )
+    okta_app: Name | None = Field(None, description="Losing this Okta app disables the Rancher user.")
+    bind: Bind = Field("first-login", description="Bind people at their first login, or ahead of it.")
+    access: Annotated[tuple[Grant, ...], OneOrMany] | None = None
+    service_accounts: dict[AccountName, ServiceAccount] | None = None
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        refuse([*self._template_problems(), *self._account_clashes()])
+        return self
+
+    def _template_problems(self) -> Iterator[Invalid]:
+        if self.principal.subject != "user" or self.principal.provider == "local":
+            yield Invalid("must be a provider's user principal, such as okta_user://{login}", "principal")
+        elif self.group_principal.subject != "group":
+            yield Invalid("must be a group principal, such as okta_group://{name}", "group_principal")
+        elif (
+            self.principal.provider != self.group_principal.provider
+            and "group_principal" not in self.model_fields_set
+            and any(grant.as_ == "group" and grant.groups for grant in self.access or ())
+        ):
+            yield Invalid(
+                f"people who sign in through {self.principal.provider} are in no okta_group://, so `as: group` "
+                f"would grant nothing; set `group_principal` to a {self.principal.provider}_group:// template",
+                "principal",
+            )
+
+    def _account_clashes(self) -> Iterator[Invalid]:
+        names: dict[str, str] = {}
+        owners: dict[str, str] = {}
+        for name, account in (self.service_accounts or {}).items():
+            if (twin := names.setdefault(name.lower(), name)) != name:
+                yield Invalid(f"differs from `{twin}` only in letter case", "service_accounts", name)
+            secrets = {
+                ("token", "secret"): account.token.secret,
+                ("password_secret",): account.password_secret,
+            }
+            for path, secret in secrets.items():
+                use = ".".join((name, *path))
+                if secret and (owner := owners.setdefault(secret, use)) != use:
+                    message = f"secret `{secret}` is already used as {owner}; give each its own"
+                    yield Invalid(message, "service_accounts", name, *path)
