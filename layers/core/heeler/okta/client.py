@@ -1,0 +1,195 @@
+"""Reads and writes Okta's management API as raw JSON. Paths omit /api/v1."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+import orjson
+
+from heeler.clock import Clock
+from heeler.errors import Blocked, CursorExpired, NotFound, Refused, Retry
+from heeler.okta.auth import ApiToken, ServiceApp
+from heeler.okta.credentials import OktaCredentials
+from heeler.okta.failures import failure, is_passing, rejects_credential
+from heeler.okta.pacing import PATIENCE, Pacer
+from heeler.okta.transport import NOT_JSON, Reply, Transport
+
+__all__ = ["Json", "OktaClient", "OktaCredentials", "path", "quote_value"]
+
+Json = dict[str, Any]
+Objects = list[Json]
+Params = Mapping[str, object]
+
+API = "/api/v1"
+_ORGANIZATION = "/.well-known/okta-organization"
+_READ_PAUSES = (0.25, 0.75)
+_NEXT_LINK = re.compile(r'<([^>]*)>[^<]*?;\s*rel="?next\b')
+_URL_SYNTAX = "%/?&=+:@,;!$'()*"
+
+
+def path(*segments: str) -> str:
+    """`path("users", login)`: a path in which each argument stays one segment, whatever it holds."""
+    if not all(segments):
+        raise Blocked(f"An empty name or id cannot be looked up in Okta (/{'/'.join(segments)})")
+    encoded = (quote(segment, safe="") for segment in segments)
+    return "".join("/" + (part if part.strip(".") else part.replace(".", "%2E")) for part in encoded)
+
+
+def quote_value(text: str) -> str:
+    """A string literal, quotes included, for a `search` or `filter` expression."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+class OktaClient:
+    """Reads are retried briefly. A write is sent once, since only its caller can tell if it took effect.
+
+    `share` is how much of each rate bucket all users of the credential may take together.
+    """
+
+    path = staticmethod(path)
+    quote_value = staticmethod(quote_value)
+
+    def __init__(
+        self, credentials: OktaCredentials, clock: Clock, *, share: float = 0.5, timeout: float = 20
+    ) -> None:
+        self.url = credentials.url
+        self.clock = clock
+        self._pacer = Pacer(clock, share)
+        self._transport = Transport(self.url, timeout)
+        self._auth = (
+            ApiToken(credentials.token)
+            if credentials.token
+            else ServiceApp(credentials, self._transport, clock)
+        )
+        self._org_id = ""
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def peak_use(self) -> float:
+        """The fullest that any rate bucket has been since the last call, in percent."""
+        return self._pacer.peak_use()
+
+    async def org_id(self) -> str:
+        if not self._org_id:
+            self._org_id = (await self._read(self.url + _ORGANIZATION)).text("id")
+        if not self._org_id:
+            raise Blocked(f"{self.url} does not say which Okta org it is; check the org's URL")
+        return self._org_id
+
+    async def get(self, path: str, params: Params | None = None) -> Any:
+        """Raises NotFound only when Okta itself says so."""
+        return (await self._read(self._url(path, params))).body
+
+    async def find(self, path: str, params: Params | None = None) -> Json | None:
+        try:
+            found: Json = await self.get(path, params)
+        except NotFound:
+            return None
+        return found
+
+    async def get_with_etag(self, path: str) -> tuple[Json, str | None]:
+        reply = await self._read(self._url(path))
+        return reply.body, reply.headers.get("ETag")
+
+    async def page(
+        self, path: str, params: Params | None = None, cursor: str | None = None
+    ) -> tuple[Objects, str | None]:
+        """One page, and the cursor of the next if there is one. Raises CursorExpired."""
+        if cursor and not cursor.startswith(f"{self.url}{API}/"):
+            raise CursorExpired(f"The saved place in Okta's {path} is from another org")
+        try:
+            reply = await self._read(cursor or self._url(path, params))
+        except Refused as error:
+            if cursor and error.status in (400, 410):
+                raise CursorExpired(f"The saved place in Okta's {path} is no longer valid. {error}") from None
+            raise
+        if not isinstance(reply.body, list):
+            raise Retry(f"Okta answered GET {path} with something other than a list")
+        return reply.body, self._next_link(path, reply)
+
+    async def list(self, path: str, params: Params | None = None) -> Objects:
+        """Every page, or an exception: never a part."""
+        objects, cursor = await self.page(path, params)
+        followed = set()
+        while cursor:
+            if cursor in followed:
+                raise Retry(f"Okta's pages of {path} go round in a circle")
+            followed.add(cursor)
+            more, cursor = await self.page(path, params, cursor)
+            objects += more
+        return objects
+
+    async def write(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Params | None = None,
+        if_match: str | None = None,
+    ) -> Any:
+        """The reply's JSON, or None if it is empty. After a Retry, the write may have been made."""
+        url = self._url(path, params)
+        headers = {"Content-Type": "application/json", **({"If-Match": if_match} if if_match else {})}
+        reply = await self._send(method, url, headers, None if body is None else orjson.dumps(body))
+        return self._accept(method, url, reply).body
+
+    async def _read(self, url: str) -> Reply:
+        deadline = self.clock.now() + PATIENCE
+        for pause in _READ_PAUSES:
+            try:
+                reply = await self._send("GET", url, {}, None)
+            except Retry as error:
+                if error.after is not None or self.clock.now() + pause > deadline:
+                    raise
+            else:
+                if not is_passing(reply) or self.clock.now() + pause > deadline:
+                    return self._accept("GET", url, reply)
+            await self.clock.sleep(pause)
+        return self._accept("GET", url, await self._send("GET", url, {}, None))
+
+    async def _send(
+        self, method: str, url: str, headers: dict[str, str], body: bytes | None, *, renew: bool = True
+    ) -> Reply:
+        if url == self.url + _ORGANIZATION:  # public, and outside the credential's buckets
+            return await self._transport.send(method, url, headers, body)
+        async with self._pacer.turn(method, _api_path(url)) as heard:
+            authorization = await self._auth.headers(method, url)
+            reply = await self._transport.send(method, url, headers | authorization, body)
+            heard(reply.headers)
+        # Okta acts on nothing that it rejects the credential for, so even a write can go again.
+        if renew and rejects_credential(reply) and self._auth.discard(authorization):
+            return await self._send(method, url, headers, body, renew=False)
+        return reply
+
+    def _accept(self, method: str, url: str, reply: Reply) -> Reply:
+        if not 200 <= reply.status < 300:
+            raise failure(method, unquote(_api_path(url)), reply, self.clock.now())
+        if reply.body is NOT_JSON or (method == "GET" and reply.body is None):
+            raise Retry(f"Okta answered {method} {unquote(_api_path(url))} with something other than JSON")
+        return reply
+
+    def _url(self, path: str, params: Params | None = None) -> str:
+        url = f"{self.url}{API}/{quote(path.removeprefix('/'), safe=_URL_SYNTAX)}"
+        query = {
+            name: str(value).lower() if isinstance(value, bool) else value
+            for name, value in (params or {}).items()
+            if value is not None
+        }
+        return f"{url}{'&' if '?' in url else '?'}{urlencode(query)}" if query else url
+
+    def _next_link(self, path: str, reply: Reply) -> str | None:
+        """The link's path and query on our own host: credentials go nowhere else, whatever a reply says."""
+        match = _NEXT_LINK.search(", ".join(reply.headers.getall("Link", ())))
+        if not match:
+            return None
+        link = urlsplit(match[1])
+        if not link.path.startswith(API + "/"):
+            raise Retry(f"Okta's link to the next page of {path} leads outside its API")
+        return self._url(f"{link.path.removeprefix(API)}?{link.query}")
+
+
+def _api_path(url: str) -> str:
+    return urlsplit(url).path.removeprefix(API)

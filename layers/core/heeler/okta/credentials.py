@@ -1,0 +1,53 @@
+"""Which Okta org to call, and as whom."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+from pydantic import SecretStr
+from yarl import URL
+
+from heeler.errors import Blocked
+
+
+@dataclass(frozen=True)
+class OktaCredentials:
+    """An API token, or a service app's client id and private key."""
+
+    url: str
+    token: SecretStr | None = None
+    client_id: str = ""
+    private_key: SecretStr | None = None  # PEM or JWK text
+    key_id: str = ""
+    scopes: tuple[str, ...] = ()  # empty asks for all that Heeler can use
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "url", _org_url(self.url))
+        if bool(self.token) == bool(self.client_id and self.private_key):
+            raise Blocked("Okta takes either an API token, or a client id with its private key")
+        if self.token and not re.fullmatch(r"[!-~]+", self.token.get_secret_value()):
+            raise Blocked("OKTA_API_TOKEN holds spaces or non-ASCII text; give the token alone, without SSWS")
+
+
+def _org_url(text: str) -> str:
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        url = URL()
+    extras = url.user or url.password or url.query_string or url.path.rstrip("/") not in ("", "/api/v1")
+    if url.scheme not in ("http", "https") or not url.host or extras:
+        raise Blocked(
+            "OKTA_CLIENT_ORGURL must look like https://acme.okta.com, with no credentials, path or query"
+        )
+    if url.scheme == "http" and not _is_loopback(url.host):
+        raise Blocked("OKTA_CLIENT_ORGURL would send the credential in clear; use https")
+    if re.search(r"-admin\.okta(preview|-emea|-gov)?\.com$", url.host):
+        raise Blocked("OKTA_CLIENT_ORGURL or OKTA_ORG_NAME names the Admin Console; leave out `-admin`")
+    return str(url.origin())
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,114 @@
+"""Sends one request, once, through the Okta SDK's request executor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import orjson
+from multidict import CIMultiDictProxy
+from okta.cache.no_op_cache import NoOpCache
+from okta.request_executor import RequestExecutor
+from yarl import URL
+
+from heeler.errors import Retry
+
+NOT_JSON = object()
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: CIMultiDictProxy[str] = field(repr=False)
+    body: Any = field(repr=False)  # parsed JSON; None when empty; otherwise NOT_JSON
+
+    def text(self, name: str) -> str:
+        """A top-level field of the body, or "" if there is none."""
+        return str(self.body.get(name) or "") if isinstance(self.body, dict) else ""
+
+
+class Transport:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._url = URL(url)
+        self._timeout = timeout
+        self._session: aiohttp.ClientSession | None = None
+        # Credentials come with each request: the SDK's own OAuth blocks the loop for 130 ms per DPoP proof.
+        # Its retries are off, because they sleep until a rate limit resets.
+        settings = {
+            "orgUrl": url,
+            "authorizationMode": "Bearer",
+            "token": "",
+            "userAgent": "heeler",
+            "rateLimit": {"maxRetries": 0},
+        }
+        self._executor = RequestExecutor({"client": settings}, NoOpCache(), _HttpClient)
+        self._executor.clear_authorization_header()
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Reply:
+        """Raises Retry if no reply came, in which case the request may or may not have been acted on."""
+        if self._session is None:
+            self._session = self._open()
+            self._executor.set_session(self._session)
+        request, _ = await self._executor.create_request(method, url, headers=dict(headers))
+        try:
+            _, response, content, _ = await self._executor.fire_request({**request, "data": body})
+        except TimeoutError:
+            cause = f"no reply in {self._timeout:g} s"
+        except aiohttp.ClientError as error:
+            # Other errors carry the request's headers, so they are neither quoted nor chained.
+            cause = str(error) if isinstance(error, aiohttp.ClientConnectorError) else "the reply was lost"
+        else:
+            return Reply(response.status, response.headers, content)
+        raise Retry(f"Okta did not answer {method} {URL(url).path}: {cause}")
+
+    async def close(self) -> None:
+        if self._session:
+            session, self._session = self._session, None
+            await session.close()
+
+    def _open(self) -> aiohttp.ClientSession:
+        direct = self._url.scheme == "http" or proxy_bypass(self._url.host or "")
+        return aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=None if direct else getproxies().get("https"),
+            middlewares=(_never_resend,),
+            max_field_size=32_768,  # a System Log link repeats the whole filter
+        )
+
+
+async def _never_resend(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would repeat a PUT or DELETE after these errors, and a second DELETE destroys an Okta user."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise aiohttp.ClientConnectionError from None
+
+
+class _HttpClient:
+    """Stands in for the SDK's, which logs credentials, follows redirects and rewrites encoded paths."""
+
+    def __init__(self, config: object) -> None:
+        self._session: aiohttp.ClientSession
+
+    def set_session(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def send_request(self, request: dict[str, Any]) -> tuple[None, aiohttp.ClientResponse, Any, None]:
+        async with self._session.request(
+            request["method"],
+            URL(request["url"], encoded=True),
+            headers=request["headers"],
+            data=request["data"],
+            allow_redirects=False,
+        ) as response:
+            content = await response.read()
+        try:
+            return None, response, orjson.loads(content) if content else None, None
+        except orjson.JSONDecodeError:
+            return None, response, NOT_JSON, None
