@@ -1,0 +1,6 @@
+"""A stateful simulator of Okta's management API (Identity Engine), served on loopback."""
+
+from heeler_sandbox.okta.quirks import Features, Quirks
+from heeler_sandbox.okta.simulator import OktaSimulator, SignIn
+
+__all__ = ["Features", "OktaSimulator", "Quirks", "SignIn"]

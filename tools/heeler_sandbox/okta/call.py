@@ -1,0 +1,109 @@
+"""One API call as its handler sees it, and the table that routes to the handlers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import orjson
+from aiohttp import web
+
+from heeler_sandbox.okta import events
+from heeler_sandbox.okta.documents import Json
+from heeler_sandbox.okta.errors import invalid_field, malformed
+from heeler_sandbox.okta.org import Caller, Org
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Callable[..., Any])
+
+LIFECYCLE = "lifecycle/{action:activate|deactivate}"
+STATUS_AFTER = {"activate": "ACTIVE", "deactivate": "INACTIVE"}
+
+
+@dataclass(slots=True)
+class Call:
+    org: Org
+    caller: Caller
+    request: web.Request
+    content: bytes
+    page_size: int | None  # a fault that cuts every page short
+    headers: list[tuple[str, str]] = field(default_factory=list)  # of the reply
+
+    def body(self) -> Json:
+        try:
+            body = orjson.loads(self.content)
+        except orjson.JSONDecodeError:
+            raise malformed() from None
+        if not isinstance(body, dict):
+            raise malformed()
+        return body
+
+    def query(self, name: str) -> str:
+        return self.request.query.get(name, "")
+
+    def flag(self, name: str, *, default: bool) -> bool:
+        return self.query(name).lower() == "true" if self.query(name) else default
+
+    @property
+    def cursor(self) -> str:
+        return self.query("after")
+
+    def limit(self, default: int, most: int) -> int:
+        try:
+            asked = int(self.query("limit") or default)
+        except ValueError:
+            raise invalid_field("limit", "The value must be a whole number") from None
+        return min(asked if asked > 0 else default, most)
+
+    def link(self, relation: str, **changes: str | None) -> None:
+        query = {key: value for key, value in {**self.request.query, **changes}.items() if value is not None}
+        url = self.org.url + self.request.rel_url.raw_path + (f"?{urlencode(query)}" if query else "")
+        self.headers.append(("Link", f'<{url}>; rel="{relation}"'))
+
+    def page(self, rows: Iterable[Json], default: int = 200, most: int = 200) -> list[Json]:
+        """One page of `rows`, which start after the cursor and are read no further than needed."""
+        size = min(self.limit(default, most), self.page_size or most)
+        page = list(islice(rows, size + 1))
+        self.link("self")
+        if len(page) > size:
+            self.link("next", after=page[size - 1]["id"])
+        return page[:size]
+
+    def page_in_order(self, rows: list[Json], default: int = 200, most: int = 200) -> list[Json]:
+        """One page of a whole list that is not in the order of its ids."""
+        if not self.cursor:
+            return self.page(rows, default, most)
+        ids = [row["id"] for row in rows]
+        if self.cursor not in ids:
+            raise invalid_field("after", "The cursor is not valid")
+        return self.page(rows[ids.index(self.cursor) + 1 :], default, most)
+
+    def emit(self, event_type: str, *targets: Json, debug: Json | None = None) -> None:
+        events.emit(self.org, self.caller, event_type, *targets, debug=debug)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    area: str  # the middle of the scope that it needs: okta.<area>.read
+    handler: Callable[..., Any]
+
+
+class Routes(list[Route]):
+    """A handler takes the call and the path's parameters, and returns JSON, a response, or None for 204."""
+
+    def __init__(self, area: str) -> None:
+        self._area = area
+
+    def on(self, method: str, path: str) -> Callable[[H], H]:
+        def register(handler: H) -> H:
+            self.append(Route(method, f"/api/v1/{path}", self._area, handler))
+            return handler
+
+        return register
+
+
+def json_response(body: Any, status: int = 200) -> web.Response:
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
