@@ -11,7 +11,7 @@ class Hint(NamedTuple):
 
     key: str
     at: float  # when the change happened, never later than when Heeler heard of it
-    source: str  # okta-hook, rancher-hook, poll, sweep, due or operator
+    source: str  # okta-hook, rancher-hook, poll, sweep, due, forward or operator
     event: str = ""  # the event's type, for the journal
     event_id: str = ""
     actor: str = ""

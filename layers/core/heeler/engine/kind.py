@@ -40,8 +40,11 @@ class Kind(Protocol):
     def plan(self, key: str, observed: Any, now: float) -> Plan:
         """Pure: the same observation always gives the same plan."""
 
-    async def write(self, key: str, change: Change) -> None:
-        """Makes one change, once: after a lost reply the engine observes again before it retries."""
+    async def write(self, key: str, change: Change) -> Json | None:
+        """Makes one change, once: after a lost reply the engine observes again before it retries.
+
+        What it returns, such as a new id, is merged into the key's memory.
+        """
 
     async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Any]]:
         """Observes all its keys in bulk. `memories` has those with a record; any left out is forgotten."""
