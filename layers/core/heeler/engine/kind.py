@@ -53,8 +53,8 @@ class Kind(Protocol):
 class Feed(Protocol):
     """A log of changes, for what hooks lose or never send."""
 
-    async def read(self, cursor: str | None, since: float) -> tuple[list[Hint], str]:
+    async def read(self, cursor: str | None, since: float) -> tuple[list[Hint] | None, str]:
         """The next hints and the cursor after them, from `since` if there is no usable cursor.
 
-        No hints means that the feed is read to its end.
+        None in place of the hints means that the feed is read to its end.
         """

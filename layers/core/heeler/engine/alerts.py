@@ -1,0 +1,90 @@
+"""Tells the operators, once per cause, with the next command to run."""
+
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from heeler.clock import Clock
+from heeler.engine.holds import HeldPlan
+from heeler.engine.plan import Alert, digest
+from heeler.engine.ports import Host
+from heeler.engine.shelf import Shelf
+from heeler.errors import HeelerError
+
+QUIET_SECONDS = 24 * 3600
+log = logging.getLogger("heeler")
+
+
+@dataclass(frozen=True)
+class _Sent:
+    at: float
+
+
+def command(*words: str) -> str:
+    return shlex.join(["heeler", *words])
+
+
+def in_people(effects: Iterable[Iterable[str]]) -> list[str]:
+    """Sums up the effects of each key's changes: "312 people lose prod"."""
+    counts = Counter(effect for of_one_key in effects for effect in set(of_one_key) if effect)
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return [
+        f"{count:,} people {effect}" if count > 1 else f"1 person {_singular(effect)}"
+        for effect, count in ranked
+    ]
+
+
+def _singular(effect: str) -> str:
+    verb, space, rest = effect.partition(" ")
+    return {"are": "is", "have": "has"}.get(verb, f"{verb}s") + space + rest
+
+
+def held_alert(cause: str, plan: HeldPlan) -> Alert:
+    changes = [change for hold in plan.holds.values() for change in hold.changes]
+    effects = in_people([change.effect for change in hold.changes] for hold in plan.holds.values())
+    others = [change.summary for change in changes if not change.effect]
+    reasons = list(dict.fromkeys(change.reason for change in changes))
+    return Alert(
+        cause,
+        f"Plan {plan.id} is held for approval",
+        f"{'; '.join([*effects, *others][:5])}.\nWhy: {'; '.join(reasons[:3])}.\n`heeler status` shows it whole.",
+        command("approve", plan.id),
+    )
+
+
+class Alerts:
+    def __init__(self, host: Host, clock: Clock) -> None:
+        self._host = host
+        self._clock = clock
+        self._sent = Shelf(host.table, "alert", _Sent)
+
+    async def is_quiet(self, cause: str) -> bool:
+        """Whether an alert with this cause would be dropped."""
+        return self._is_recent(await self._sent.get(digest(cause)))
+
+    def _is_recent(self, sent: _Sent | None) -> bool:
+        return sent is not None and sent.at > self._clock.now() - QUIET_SECONDS
+
+    async def send(self, alert: Alert, key: str = "") -> None:
+        now = self._clock.now()
+        claimed = await self._sent.update(
+            digest(alert.cause),
+            lambda sent: None if self._is_recent(sent) else _Sent(now),
+            now + QUIET_SECONDS,
+        )
+        if claimed is None:
+            return
+        run = alert.command or command("status", *filter(None, [key]))
+        if self._host.stack and run.startswith("heeler "):
+            run += f" --stack {shlex.quote(self._host.stack)}"
+        try:
+            await self._host.notifier.send(alert.title, f"{alert.text}\nNext: {run}")
+        except HeelerError:
+            log.exception("alert not sent", extra={"cause": alert.cause})
+            await self.rearm(alert.cause)
+
+    async def rearm(self, cause: str) -> None:
+        """The cause is over, so the next time is news again."""
+        await self._sent.delete(digest(cause))

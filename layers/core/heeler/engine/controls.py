@@ -1,0 +1,81 @@
+"""The few rows that steer a running system. One query reads them all, just before each write."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from heeler.engine.plan import Urgency
+from heeler.engine.ports import Table
+from heeler.engine.shelf import Shelf, unpack
+
+PARTITION = "control"
+
+
+@dataclass(frozen=True)
+class InForce:
+    config: str  # its version
+    armed: bool  # False after the table was lost: the config was found, not pushed
+    since: float
+
+
+@dataclass(frozen=True)
+class Pause:
+    pattern: str  # a key, a login or a glob
+    until: float
+    reason: str
+    by: str = ""
+    offboarding: bool = False
+
+    def covers(self, key: str, subject: str) -> bool:
+        pattern = self.pattern.casefold()
+        names = (key.casefold(), subject.casefold(), f"{key.partition('/')[0]}/{subject}".casefold())
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+@dataclass(frozen=True)
+class Judged:
+    config: str  # the last version whose whole effect on one kind the guards have seen
+
+
+@dataclass
+class Controls:
+    in_force: InForce | None = None
+    pauses: list[Pause] = field(default_factory=list)
+    judged: dict[str, str] = field(default_factory=dict)  # kind -> config version
+
+    def pause_of(self, key: str, subject: str, urgency: Urgency) -> Pause | None:
+        """The longest pause that stops such a change."""
+        stopping = [
+            pause
+            for pause in self.pauses
+            if (urgency is Urgency.ROUTINE or pause.offboarding) and pause.covers(key, subject)
+        ]
+        return max(stopping, key=lambda pause: pause.until, default=None)
+
+
+class ControlStore:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.in_force = Shelf(table, PARTITION, InForce)
+        self._pauses = Shelf(table, PARTITION, Pause)
+        self._judged = Shelf(table, PARTITION, Judged)
+
+    async def load(self, now: float) -> Controls:
+        controls = Controls()
+        for row in await self._table.query(PARTITION):
+            sort, _, name = row.key.partition(" ")
+            if sort == "config":
+                controls.in_force = unpack(InForce, row.data)
+            elif sort == "judged":
+                controls.judged[name] = unpack(Judged, row.data).config
+            elif sort == "pause" and (pause := unpack(Pause, row.data)).until > now:
+                controls.pauses.append(pause)
+        return controls
+
+    async def mark_judged(self, kind: str, config: str) -> None:
+        await self._judged.put(f"judged {kind}", Judged(config))
+
+    async def add_pause(self, pause: Pause) -> None:
+        await self._pauses.put(f"pause {pause.pattern.casefold()}", pause, expires=pause.until)
+
+    async def remove_pause(self, pattern: str) -> None:
+        await self._pauses.delete(f"pause {pattern.casefold()}")

@@ -1,0 +1,152 @@
+"""The one step that every write passes: mode, pauses, fights, holds and limits. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from heeler.clock import to_iso
+from heeler.engine import fights
+from heeler.engine.controls import Controls
+from heeler.engine.holds import Approval, HeldChange, Hold
+from heeler.engine.limits import WINDOW
+from heeler.engine.plan import Change, Limit, Plan, Status, Urgency, digest
+from heeler.engine.records import Record
+
+_UNJUDGED_WAIT = 60
+
+
+class Stop(NamedTuple):
+    """Why a change is not made now."""
+
+    status: Status
+    reason: str
+    due: float | None = None
+
+
+def attempt_id(change: Change) -> str:
+    """The same write from the same state: if it had no effect once, it will have none again."""
+    return digest(change.fingerprint, change.before)
+
+
+@dataclass
+class Verdict:
+    plan: Plan
+    allowed: list[Change] = field(default_factory=list)
+    stopped: dict[str, Stop] = field(default_factory=dict)  # by change id
+    to_charge: set[Limit] = field(default_factory=set)  # limits that must count this key first
+
+    @property
+    def hold(self) -> Hold | None:
+        changes = tuple(
+            HeldChange.of(change, stop.reason)
+            for change in self.plan.changes
+            if (stop := self.stopped.get(change.id)) and stop.status is Status.HELD
+        )
+        return Hold(self.plan.subject, changes) if changes else None
+
+    def outcome(self) -> Stop:
+        """The key's status once the allowed changes are made."""
+        plan = self.plan
+        if not self.stopped:
+            return Stop(plan.status, plan.message, plan.due)
+        summaries: dict[Stop, list[str]] = {}
+        for change in plan.changes:
+            if stop := self.stopped.get(change.id):
+                summaries.setdefault(stop._replace(due=None), []).append(change.summary)
+        parts = [Stop(stop.status, f"{_listed(what)}: {stop.reason}") for stop, what in summaries.items()]
+        parts.append(Stop(plan.status, plan.message))
+        parts.sort(key=lambda part: -part.status.severity)
+        dues = [due for due in (plan.due, *(stop.due for stop in self.stopped.values())) if due is not None]
+        return Stop(
+            parts[0].status,
+            "; ".join(part.reason for part in parts[:5] if part.reason),
+            min(dues, default=None),
+        )
+
+
+def _listed(summaries: list[str]) -> str:
+    rest = f" and {len(summaries) - 3} more" if len(summaries) > 3 else ""
+    return ", ".join(summaries[:3]) + rest
+
+
+@dataclass(frozen=True)
+class Guard:
+    controls: Controls
+    config: str  # the version that the plans were made under
+    judged: bool  # whether that version's whole effect has been seen
+    now: float
+    closed: Mapping[Limit, str] = field(default_factory=dict)  # limits that admit nobody, and why
+
+    def review(
+        self,
+        plan: Plan,
+        record: Record,
+        hold: Hold | None = None,
+        approval: Approval | None = None,
+        failed: Mapping[str, Stop] = {},
+    ) -> Verdict:
+        verdict = Verdict(plan)
+        approved = approval.fingerprints if approval and approval.until > self.now else frozenset()
+        for change in sorted(plan.changes, key=lambda change: change.stage):
+            stop = failed.get(change.id) or self._switched_off(plan, change) or self._slowed(record, change)
+            stop = stop or next(
+                (verdict.stopped[need] for need in change.needs if need in verdict.stopped), None
+            )
+            if not stop and (change.hold or change.limit) and change.fingerprint not in approved:
+                stop = self._gated(change, record, hold)
+                if not stop and change.limit and not self._is_charged(record, change.limit):
+                    verdict.to_charge.add(change.limit)
+            if stop:
+                verdict.stopped[change.id] = stop
+            else:
+                verdict.allowed.append(change)
+        return verdict
+
+    def _switched_off(self, plan: Plan, change: Change) -> Stop | None:
+        in_force = self.controls.in_force
+        if change.urgency is Urgency.UPKEEP:
+            return None
+        if not change.enforce:
+            return Stop(Status.DRIFTED, "observe mode")
+        if in_force is None or not in_force.armed:
+            return Stop(
+                Status.DRIFTED, "Heeler's table is new or was lost, so it only observes until `heeler push`"
+            )
+        if in_force.config != self.config:
+            return Stop(Status.WAITING, "the config has just changed", self.now)
+        if pause := self.controls.pause_of(plan.key, plan.subject, change.urgency):
+            return Stop(Status.PAUSED, f"paused until {to_iso(pause.until)} ({pause.reason})", pause.until)
+        return None
+
+    def _slowed(self, record: Record, change: Change) -> Stop | None:
+        next_try = record.ineffective.get(attempt_id(change), (0, 0))[0] if record.ineffective else 0
+        if next_try > self.now:
+            return Stop(
+                Status.BLOCKED,
+                "the write was accepted but did not take effect. Check that this org supports the value,"
+                " then change the config or the org",
+                next_try,
+            )
+        if (turn := fights.next_turn(record, change)) > self.now:
+            return Stop(Status.RETRYING, "someone keeps changing it back, so repairs are slowed", turn)
+        return None
+
+    def _gated(self, change: Change, record: Record, hold: Hold | None) -> Stop | None:
+        if change.hold:
+            return Stop(Status.HELD, change.hold)
+        if change.limit is None or self._is_charged(record, change.limit):
+            return None
+        # What a limit held stays held when the limit is released for a plan that it was not part of.
+        earlier = next(
+            (held.reason for held in (hold.changes if hold else ()) if held.limit is change.limit), ""
+        )
+        if reason := self.closed.get(change.limit) or earlier:
+            return Stop(Status.HELD, reason)
+        if not self.judged and change.urgency is Urgency.ROUTINE:
+            return Stop(
+                Status.WAITING, "a sweep has yet to judge the new config whole", self.now + _UNJUDGED_WAIT
+            )
+        return None
+
+    def _is_charged(self, record: Record, limit: Limit) -> bool:
+        return limit in record.charged and record.charged[limit] > self.now - WINDOW

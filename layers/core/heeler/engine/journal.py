@@ -1,0 +1,135 @@
+"""Every write, before it is made and again with its outcome, kept for an auditor."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Literal
+
+from heeler.concurrency import each
+from heeler.engine.plan import Change, digest
+from heeler.engine.ports import Host, Row
+from heeler.engine.shelf import LAST, Shelf
+from heeler.hint import Hint
+
+# `intended` stays only if the worker died; `unknown` is a write whose reply never came.
+Outcome = Literal["intended", "done", "refused", "unknown"]
+_WRITES_PER_ROW = 20
+_sequence = count()
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    action: str
+    target: str
+    summary: str
+    outcome: Outcome
+    before: Any = None
+    after: Any = None
+    error: str = ""
+
+    @classmethod
+    def of(cls, change: Change) -> "Write":
+        return cls(change.action, change.target, change.summary, "intended", change.before, change.after)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Writes that were made together, and what led to them."""
+
+    id: str  # sorts by time
+    at: float
+    key: str
+    subject: str
+    config: str
+    source: str
+    event: str
+    event_id: str
+    actor: str
+    writes: tuple[Write, ...]
+
+
+@dataclass(frozen=True)
+class _Alias:
+    key: str
+
+
+def _position(moment: float) -> str:
+    return f"{max(0, int(moment * 1000)):015d}"
+
+
+class Journal:
+    """Each entry is stored by time and by key, so that neither kind of question reads the whole journal."""
+
+    def __init__(self, host: Host) -> None:
+        self._table = host.table
+        self._seconds = host.journal_days * 86400
+        self._by_time = Shelf(host.table, "journal", Entry)
+
+    def _by_key(self, key: str) -> Shelf[Entry]:
+        return Shelf(self._table, f"journal {key}", Entry)
+
+    def _aliases(self, subject: str) -> Shelf[_Alias]:
+        return Shelf(self._table, f"subject {digest(subject.casefold())}", _Alias)
+
+    async def begin(
+        self, trigger: Hint, subject: str, config: str, writes: Sequence[Write], now: float
+    ) -> list[Entry]:
+        origin = (
+            trigger.key,
+            subject,
+            config,
+            trigger.source,
+            trigger.event,
+            trigger.event_id,
+            trigger.actor,
+        )
+        entries = [
+            Entry(
+                f"{_position(now)}-{next(_sequence):09d}-{secrets.token_hex(4)}",
+                now,
+                *origin,
+                tuple(writes[start : start + _WRITES_PER_ROW]),
+            )
+            for start in range(0, len(writes), _WRITES_PER_ROW)
+        ]
+        rows = self._rows(entries)
+        if subject:
+            rows.append(self._aliases(subject).row(trigger.key, _Alias(trigger.key), now + self._seconds))
+        await self._table.put(rows)
+        return entries
+
+    async def end(self, entries: Sequence[Entry], outcomes: Sequence[tuple[Outcome, str]]) -> None:
+        """`outcomes` has the outcome and error of each write given to `begin`, in order."""
+        remaining = iter(outcomes)
+
+        def ended(write: Write) -> Write:
+            outcome, error = next(remaining)
+            return replace(write, outcome=outcome, error=error)
+
+        await self._table.put(
+            self._rows([replace(entry, writes=tuple(map(ended, entry.writes))) for entry in entries])
+        )
+
+    def _rows(self, entries: Sequence[Entry]) -> list[Row]:
+        rows = []
+        for entry in entries:
+            row = self._by_time.row(entry.id, entry, entry.at + self._seconds)
+            rows += [row, row._replace(partition=self._by_key(entry.key).partition)]
+        return rows
+
+    async def read(
+        self, *, key: str = "", person: str = "", since: float = 0, until: float | None = None, limit: int = 0
+    ) -> list[Entry]:
+        """Entries in time order; with a limit, the newest. `person` is any login they have had, or an id."""
+        shelves = [self._by_key(key) if key else self._by_time]
+        if person:
+            keys = {*await self._aliases(person).all(), f"person/{person}", f"user/{person}"}
+            shelves = [self._by_key(each_key) for each_key in keys if key in ("", each_key)]
+        start, end = _position(since), "" if until is None else _position(until) + LAST
+        found = await each(
+            self._table.query(shelf.partition, start=start, end=end, limit=limit, reverse=True)
+            for shelf in shelves
+        )
+        rows = sorted((row for part in found for row in part), key=lambda row: row.key)
+        return [self._by_time.value(row) for row in rows[-limit:]]

@@ -1,0 +1,62 @@
+"""Counts risky changes across all workers. A limit that trips stays tripped until it is released."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from heeler.engine.plan import Limit
+from heeler.engine.ports import Table
+from heeler.engine.shelf import Shelf
+
+WINDOW = 15 * 60
+HANDFUL = 5
+
+
+@dataclass(frozen=True)
+class Counter:
+    seconds: dict[int, int] = field(default_factory=dict)  # keys counted, by the second
+    tripped: str = ""  # why
+
+    def recent(self, now: float) -> dict[int, int]:
+        return {second: count for second, count in self.seconds.items() if second > now - WINDOW}
+
+
+class Limits:
+    def __init__(self, table: Table, most: Mapping[Limit, int]) -> None:
+        self._shelf = Shelf(table, "limit", Counter)
+        self._most = most
+
+    async def counters(self) -> dict[Limit, Counter]:
+        return {Limit(name): counter for name, counter in (await self._shelf.all()).items()}
+
+    def objection(self, limit: Limit, counter: Counter | None, more: int, now: float) -> str:
+        """Why that many more keys may not go ahead, or "" if they may."""
+        counter = counter or Counter()
+        total = sum(counter.recent(now).values()) + more
+        if counter.tripped or total <= self._most[limit]:
+            return counter.tripped
+        return f"{total} in 15 minutes would pass limits.{limit} ({self._most[limit]})"
+
+    async def charge(self, limit: Limit, now: float) -> str:
+        """Counts one key, or trips the limit and says why."""
+        objection = ""
+
+        def count(counter: Counter | None) -> Counter | None:
+            nonlocal objection
+            counter = counter or Counter()
+            if objection := self.objection(limit, counter, 1, now):
+                return None if counter.tripped else replace(counter, tripped=objection)
+            seconds = counter.recent(now)
+            return Counter(seconds | {int(now): seconds.get(int(now), 0) + 1})
+
+        await self._shelf.update(limit, count)
+        return objection
+
+    async def trip(self, limit: Limit, why: str) -> None:
+        await self._shelf.update(limit, lambda counter: replace(counter or Counter(), tripped=why))
+
+    async def untrip(self, limit: Limit) -> None:
+        """For a limit that no longer holds anything. What was counted still counts."""
+        await self._shelf.update(limit, lambda counter: counter and replace(counter, tripped=""))
+
+    async def reset(self, limit: Limit) -> None:
+        await self._shelf.put(limit, Counter())

@@ -1,0 +1,275 @@
+"""One key, once: observe, plan, guard, apply, record."""
+
+import logging
+import random
+from dataclasses import replace
+from itertools import groupby
+
+from heeler.concurrency import each, together
+from heeler.engine import fights
+from heeler.engine.core import Engine
+from heeler.engine.guard import Guard, Stop, Verdict, attempt_id
+from heeler.engine.journal import Outcome, Write
+from heeler.engine.kind import Kind
+from heeler.engine.plan import Alert, Change, Plan, Status
+from heeler.engine.records import Loaded
+from heeler.engine.report import blocked_alert, fight_alert, repair_alert, with_outcome
+from heeler.errors import Blocked, Refused, Retry, Stale
+from heeler.hint import Hint
+
+PATIENCE = 2.0  # seconds of waiting in process; anything longer becomes a due time
+_MOST_PASSES = 16
+_MOST_WRITES_AT_ONCE = 25
+_SHORT_WAIT = 0.5
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 600
+_FIRST_INEFFECTIVE_WAIT, _LONGEST_INEFFECTIVE_WAIT = 300, 86400
+
+log = logging.getLogger("heeler")
+
+
+class Reconciliation:
+    def __init__(self, engine: Engine, kind: Kind, trigger: Hint, loaded: Loaded) -> None:
+        self._engine = engine
+        self._clock = engine.clock
+        self._kind = kind
+        self._key = trigger.key
+        self._trigger = trigger
+        self._loaded = loaded
+        self._record = replace(loaded.record)
+        # A write under a config that the key has already matched puts back what someone changed.
+        self._repairing = loaded.record.config == engine.config
+        self._patience = PATIENCE
+        self._observed_at = loaded.record.observed_at
+        self._made: dict[str, Change] = {}  # by attempt id
+        self._failed: dict[str, Stop] = {}  # by change id
+        self._forward: dict[str, None] = {}
+        self._alerts: list[Alert] = []
+
+    async def run(self, swept: Plan | None = None, sweep: str = "") -> None:
+        """`swept` is a sweep's plan for this key, if nothing has touched the key since."""
+        verdict = None
+        try:
+            verdict = await self._converge(swept)
+            outcome = verdict.outcome()
+        except (Retry, Blocked) as error:
+            outcome = self._stop_for(error)
+        if sweep:
+            self._record.handled = sweep
+        await self._finish(verdict, outcome)
+
+    async def _converge(self, plan: Plan | None) -> Verdict:
+        if plan is not None:
+            self._record.memory = plan.memory
+            if not (plan.changes and all(change.from_sweep for change in plan.changes)):
+                plan = None
+        for _ in range(_MOST_PASSES):
+            plan = plan or await self._observe()
+            if not await self._took_effect(plan):
+                plan = None
+                continue
+            verdict = await self._guard(plan)
+            look_again = bool(verdict.allowed) and await self._apply(verdict)
+            if not look_again and not (
+                plan.due is not None and await self._wait(plan.due - self._clock.now())
+            ):
+                return verdict
+            plan = None
+        raise Retry(f"still changing after {_MOST_PASSES} passes", after=0)
+
+    async def _observe(self) -> Plan:
+        began = self._clock.now()
+        observed = await self._kind.observe(self._key, self._record.memory)
+        plan = self._kind.plan(self._key, observed, self._clock.now())
+        self._record.memory, self._observed_at = plan.memory, began
+        return plan
+
+    async def _wait(self, seconds: float) -> bool:
+        seconds = max(seconds, 0.05)
+        if seconds > self._patience:
+            return False
+        self._patience -= seconds
+        await self._clock.sleep(seconds)
+        return True
+
+    async def _took_effect(self, plan: Plan) -> bool:
+        """False while a write's effect may only be late. After that, the write is set aside."""
+        attempts = (
+            [attempt_id(change) for change in plan.changes] if self._made or self._record.ineffective else []
+        )
+        repeated = [attempt for attempt in attempts if attempt in self._made]
+        if repeated and await self._wait(PATIENCE / 3):
+            return False
+        ineffective = {
+            attempt: tries for attempt, tries in self._record.ineffective.items() if attempt in attempts
+        }
+        for attempt in repeated:
+            del self._made[attempt]
+            tries = ineffective.get(attempt, (0, 0))[1]
+            wait = min(_FIRST_INEFFECTIVE_WAIT * 4**tries, _LONGEST_INEFFECTIVE_WAIT)
+            ineffective[attempt] = (self._clock.now() + wait, tries + 1)
+        self._record.ineffective = ineffective
+        return True
+
+    async def _guard(self, plan: Plan) -> Verdict:
+        if not plan.changes:
+            return Verdict(plan)
+        engine, record, now = self._engine, self._record, self._clock.now()
+        controls = await engine.controls.load(now)
+        hold, approval = None, None
+        if any(change.limit or change.hold for change in plan.changes):
+            hold, approval = await together(
+                engine.holds.held.get(self._key), engine.holds.approved.get(self._key)
+            )
+        guard = Guard(controls, engine.config, controls.judged.get(self._kind.name) == engine.config, now)
+        while True:
+            verdict = guard.review(plan, record, hold, approval, self._failed)
+            if not verdict.to_charge:
+                return verdict
+            limit = min(verdict.to_charge)
+            if objection := await engine.limits.charge(limit, now):
+                guard = replace(guard, closed={**guard.closed, limit: objection})
+            else:
+                record.charged = {**record.charged, limit: now}
+
+    async def _apply(self, verdict: Verdict) -> bool:
+        """Makes the allowed changes, and says whether to observe again."""
+        self._record.owes_receipt = True
+        self._record.subject = verdict.plan.subject or self._record.subject
+        await self._save()
+        self._forward |= dict.fromkeys(verdict.plan.forward)
+        read_back = False
+        for _, stage in groupby(verdict.allowed, key=lambda change: change.stage):
+            ready = []
+            for change in stage:
+                if unmet := [verdict.stopped[need] for need in change.needs if need in verdict.stopped]:
+                    verdict.stopped[change.id] = unmet[0]
+                else:
+                    ready.append(change)
+            errors = dict(zip((change.id for change in ready), await self._write_stage(ready), strict=True))
+            passing = [error for error in errors.values() if isinstance(error, Retry)]
+            if passing and await self._wait(max(map(_pause_after, passing))):
+                return True
+            for change in ready:
+                if error := errors[change.id]:
+                    verdict.stopped[change.id] = self._failed[change.id] = self._stop_for(error, change)
+            if any(
+                change.replan and (not errors[change.id] or isinstance(errors[change.id], Blocked))
+                for change in ready
+            ):
+                return True
+            read_back |= any(change.read_back and not errors[change.id] for change in ready)
+        return read_back
+
+    async def _write_stage(self, changes: list[Change]) -> list[Retry | Blocked | None]:
+        if not changes:
+            return []
+        journal, memory = self._engine.journal, self._record.memory
+        intents = [Write.of(change) for change in changes]
+        entries = await journal.begin(
+            self._trigger, self._record.subject, self._engine.config, intents, self._clock.now()
+        )
+        errors = await each(map(self._write, changes), at_once=_MOST_WRITES_AT_ONCE)
+        await journal.end(entries, [(_outcome(error), str(error or "")) for error in errors])
+        if self._record.memory is not memory:
+            await self._save()
+        return errors
+
+    async def _write(self, change: Change) -> Retry | Blocked | None:
+        try:
+            learnt = await self._kind.write(self._key, change)
+        except (Retry, Blocked) as error:
+            return error
+        if learnt:
+            self._record.memory = self._record.memory | learnt
+        self._made[attempt_id(change)] = change
+        return None
+
+    def _stop_for(self, error: Retry | Blocked, change: Change | None = None) -> Stop:
+        attempts, now = self._loaded.record.attempts, self._clock.now()
+        self._record.attempts = attempts + 1
+        backoff = min(_FIRST_BACKOFF * 2 ** min(attempts, 10), _LONGEST_BACKOFF) * random.uniform(0.8, 1)
+        if isinstance(error, Retry):
+            return Stop(Status.RETRYING, str(error), now + (backoff if error.after is None else error.after))
+        cause = (
+            f"{error.status} {error.code} {change and change.action}"
+            if isinstance(error, Refused)
+            else str(error)
+        )
+        self._alerts.append(
+            blocked_alert(f"{self._kind.name} {cause}", self._record.subject or self._key, str(error))
+        )
+        # Both services refuse from caches that can be a moment behind, so a first refusal is checked soon.
+        return Stop(Status.BLOCKED, str(error), now + backoff if attempts == 0 else None)
+
+    async def _save(self) -> None:
+        saved = await self._engine.records.save(self._key, self._loaded, replace(self._record), insist=True)
+        assert saved is not None
+        self._loaded = saved
+
+    async def _finish(self, verdict: Verdict | None, outcome: Stop) -> None:
+        engine, record, now = self._engine, self._record, self._clock.now()
+        if record.attempts == self._loaded.record.attempts and not self._failed:
+            record.attempts = 0
+        fights.forget_old(record, now)
+        self._report_writes(now)
+        if verdict is not None:
+            record.observed_at = self._observed_at
+            await self._settle(verdict, outcome, now)
+        self._record = with_outcome(record, verdict and verdict.plan, outcome, engine.config, now)
+        await engine.forward(
+            Hint(key, now, "forward", self._trigger.event, self._key, self._trigger.actor)
+            for key in self._forward
+            if self._made or key != self._trigger.event_id
+        )
+        for alert in self._alerts:
+            await engine.alerts.send(alert, self._key)
+        # Last, because it marks the hint as handled: a crash before this repeats the run.
+        await self._save()
+        log.info("reconciled", extra={"key": self._key, "status": outcome.status, "writes": len(self._made)})
+
+    async def _settle(self, verdict: Verdict, outcome: Stop, now: float) -> None:
+        engine, record, plan = self._engine, self._record, verdict.plan
+        if hold := verdict.hold:
+            record.has_hold = True
+            await engine.holds.held.put(self._key, hold)
+            await engine.announce_holds([hold])
+        elif record.has_hold and not any(
+            change.id in verdict.stopped for change in plan.changes if change.limit or change.hold
+        ):
+            record.has_hold = False
+            await engine.holds.clear(self._key)
+        if record.owes_receipt and outcome.status is not Status.RETRYING:
+            record.owes_receipt = False
+            if plan.receipt is not None and not verdict.allowed:
+                receipt = Write("receipt", self._key, plan.message or "read back", "done", after=plan.receipt)
+                await engine.journal.begin(self._trigger, plan.subject, engine.config, [receipt], now)
+        if not plan.changes:
+            self._forward |= dict.fromkeys(plan.forward)
+        self._alerts += plan.alerts
+        if outcome.status is Status.BLOCKED and not self._alerts:
+            self._alerts.append(blocked_alert(outcome.reason, plan.subject or self._key, outcome.reason))
+
+    def _report_writes(self, now: float) -> None:
+        if not (made := list(self._made.values())):
+            return
+        self._engine.on_written(self._trigger, made)
+        if not self._repairing:
+            return
+        name = self._record.subject or self._key
+        if contested := [change for change in made if fights.note_repair(self._record, change, now)]:
+            self._alerts.append(fight_alert(self._trigger, name, contested))
+        elif notable := [change for change in made if change.alert]:
+            self._alerts.append(repair_alert(self._trigger, name, notable, now))
+
+
+def _pause_after(error: Retry) -> float:
+    if error.after is not None:
+        return error.after
+    return _SHORT_WAIT / 5 if isinstance(error, Stale) else 2 * _SHORT_WAIT
+
+
+def _outcome(error: Retry | Blocked | None) -> Outcome:
+    if error is None:
+        return "done"
+    was_answered = isinstance(error, Blocked | Stale) or error.after is not None
+    return "refused" if was_answered else "unknown"

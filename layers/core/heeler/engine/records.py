@@ -1,0 +1,125 @@
+"""What Heeler knows of each key, with indexes of the keys that need attention or a later look."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from heeler.concurrency import each
+from heeler.engine.plan import Limit, Status
+from heeler.engine.ports import Json, Row, Table
+from heeler.engine.shelf import LAST, Shelf
+from heeler.hint import Hint
+
+CALM = (Status.IN_SYNC, Status.WAITING)
+
+
+@dataclass(slots=True)
+class Record:
+    subject: str = ""
+    status: Status = Status.IN_SYNC
+    message: str = ""
+    since: float = 0  # when the status last changed
+    config: str = ""  # the version that it was last in sync with
+    observed_at: float = 0  # start of the last direct observation that was acted on
+    handled: str = ""  # the last sweep whose hint a worker finished
+    due: float | None = None
+    attempts: int = 0  # failures in a row
+    memory: Json = field(default_factory=dict)
+    owes_receipt: bool = False
+    has_hold: bool = False  # a hold or an approval may be stored for it
+    charged: dict[Limit, float] = field(default_factory=dict)  # when it last counted against each limit
+    repairs: dict[str, list[float]] = field(default_factory=dict)  # recent ones, by fingerprint
+    ineffective: dict[str, tuple[float, int]] = field(default_factory=dict)  # attempt -> next try, tries
+
+
+class Loaded(NamedTuple):
+    """A record as it was read, which is what a later save has to be compared with."""
+
+    record: Record
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class _Flag:
+    status: Status
+
+
+@dataclass(frozen=True)
+class _Due:
+    hint: str
+
+
+class Dues:
+    """Hints to queue later. A FIFO queue cannot delay one message, and a sleeping Lambda blocks its key."""
+
+    def __init__(self, table: Table) -> None:
+        self._shelf = Shelf(table, "due", _Due)
+
+    def row(self, at: float, hint: Hint) -> Row:
+        return self._shelf.row(f"{math.ceil(at):012d} {hint.key}", _Due(hint.encode()))
+
+    async def add(self, at: float, hint: Hint) -> None:
+        await self._shelf.table.put([self.row(at, hint)])
+
+    async def until(self, moment: float, limit: int = 0) -> list[tuple[float, str, Hint]]:
+        """Time, row and hint of each one due by then, earliest first."""
+        rows = await self._shelf.all(end=f"{math.floor(moment):012d} {LAST}", limit=limit)
+        return [(float(name[:12]), name, Hint.decode(due.hint)) for name, due in rows.items()]
+
+    async def remove(self, rows: list[str]) -> None:
+        await each(map(self._shelf.delete, rows), at_once=16)
+
+
+class Records:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._shelf = Shelf(table, "key", Record)
+        self._flags = Shelf(table, "exception", _Flag)
+        self.dues = Dues(table)
+
+    async def load(self, key: str) -> Loaded:
+        row = await self._table.get(self._shelf.partition, key)
+        return Loaded(Record()) if row is None else Loaded(self._shelf.value(row), row.version)
+
+    async def load_under(self, prefix: str) -> dict[str, Loaded]:
+        rows = await self._table.query(self._shelf.partition, start=prefix, end=f"{prefix}/{LAST}")
+        return {
+            row.key: Loaded(self._shelf.value(row), row.version)
+            for row in rows
+            if row.key.partition("/")[0] == prefix
+        }
+
+    async def get_many(self, keys: list[str]) -> dict[str, Record]:
+        return await self._shelf.get_many(keys)
+
+    async def all(self, limit: int = 0) -> dict[str, Record]:
+        return await self._shelf.all(limit=limit)
+
+    async def exceptions(self) -> dict[str, Record]:
+        """The keys that are neither in sync nor waiting."""
+        records = await self._shelf.get_many(list(await self._flags.all()))
+        return {key: record for key, record in sorted(records.items()) if record.status not in CALM}
+
+    async def save(self, key: str, old: Loaded, new: Record, *, insist: bool) -> Loaded | None:
+        """A worker is the key's one writer and insists. A sweep gives way to whoever wrote since its read."""
+        # Indexes first: after a crash, a spare index row is harmless and a missing one is not.
+        indexes = []
+        if new.status not in CALM and (old.record.status in CALM or not old.version):
+            indexes.append(self._flags.row(key, _Flag(new.status)))
+        if new.due is not None and new.due != old.record.due:
+            indexes.append(self.dues.row(new.due, Hint(key, new.due, "due")))
+        if indexes:
+            await self._table.put(indexes)
+        stored = await self._table.swap(self._shelf.row(key, new, version=old.version))
+        if stored is None:
+            return await self.save(key, await self.load(key), new, insist=True) if insist else None
+        if new.status in CALM and old.record.status not in CALM:
+            await self._flags.delete(key)
+        return Loaded(new, stored.version)
+
+    async def forget(self, key: str, old: Loaded) -> None:
+        if (
+            await self._table.delete(self._shelf.partition, key, old.version)
+            and old.record.status not in CALM
+        ):
+            await self._flags.delete(key)
