@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -23,7 +24,6 @@ from heeler.okta.failures import failure, is_passing
 from heeler.okta.transport import Reply, Transport
 
 _MANAGED = ("users", "groups", "userTypes", "schemas", "policies", "authenticators", "apps", "eventHooks")
-# Okta issues those of the requested scopes that the app was granted, so a read-only app works with these too.
 DEFAULT_SCOPES = (
     *(f"okta.{name}.{access}" for name in _MANAGED for access in ("read", "manage")),
     "okta.networkZones.read",
@@ -87,14 +87,16 @@ class ServiceApp:
         return True
 
     async def _fetch(self) -> _AccessToken:
-        signer = self._signer = self._signer or await asyncio.to_thread(_client_signer, self._credentials)
-        reply = await self._ask(signer)
+        scopes = self._credentials.scopes or DEFAULT_SCOPES
+        reply = await self._ask(scopes)
         if reply.text("error") == "invalid_dpop_proof" and self._prover is None:
             self._prover = await asyncio.to_thread(_dpop_signer)
-            reply = await self._ask(signer)
+            reply = await self._ask(scopes)
         if reply.text("error") == "use_dpop_nonce":
             self._nonce = reply.headers.get("DPoP-Nonce", "")
-            reply = await self._ask(signer)
+            reply = await self._ask(scopes)
+        if _lacks_scope(reply) and not self._credentials.scopes and (granted := await self._granted_scopes()):
+            reply = await self._ask(granted)
         if reply.status != 200 or not reply.text("access_token"):
             raise self._refusal(reply)
         life = float(reply.text("expires_in") or 3600)
@@ -105,11 +107,20 @@ class ServiceApp:
         )
         return self._token
 
-    async def _ask(self, signer: "_Signer") -> Reply:
+    async def _granted_scopes(self) -> list[str]:
+        """A refusal does not say which scopes the app has, so each is asked for alone."""
+        replies = await asyncio.gather(*(self._ask([scope]) for scope in DEFAULT_SCOPES))
+        for reply in replies:
+            if reply.status != 200 and not _lacks_scope(reply):
+                raise self._refusal(reply)
+        return [scope for scope, reply in zip(DEFAULT_SCOPES, replies, strict=True) if reply.status == 200]
+
+    async def _ask(self, scopes: Sequence[str]) -> Reply:
+        signer = self._signer = self._signer or await asyncio.to_thread(_client_signer, self._credentials)
         client_id, now = self._credentials.client_id, self._clock.now()
         form = {
             "grant_type": "client_credentials",
-            "scope": " ".join(self._credentials.scopes or DEFAULT_SCOPES),
+            "scope": " ".join(scopes),
             "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
             "client_assertion": signer.sign(
                 now, iss=client_id, sub=client_id, aud=self._token_url, exp=int(now) + _ASSERTION_LIFE
@@ -131,13 +142,17 @@ class ServiceApp:
             return Retry("Okta's token endpoint answered without a token")
         error = reply.text("error") or reply.text("errorCode")
         detail = reply.text("error_description") or reply.text("errorSummary")
-        if error in ("invalid_scope", "consent_required"):
+        if _lacks_scope(reply):
             cure = "Grant the scopes to the app in Okta, or list those that it has in OKTA_API_SCOPES"
         else:
             cure = (
                 "Check OKTA_API_CLIENT_ID, that the app is active and has this key, and this machine's clock"
             )
         return Blocked(f"Okta gave the service app no token ({reply.status} {error}: {detail[:500]}). {cure}")
+
+
+def _lacks_scope(reply: Reply) -> bool:
+    return reply.text("error") in ("invalid_scope", "consent_required")
 
 
 class _Signer:

@@ -158,7 +158,9 @@ class OktaClient:
         async with self._pacer.turn(method, _api_path(url)) as heard:
             authorization = await self._auth.headers(method, url)
             reply = await self._transport.send(method, url, headers | authorization, body)
-            heard(reply.headers)
+            # An error from in front of the API has no rate headers, which does not mean there is no limit.
+            if reply.status < 400 or reply.status == 404 or "X-Rate-Limit-Limit" in reply.headers:
+                heard(reply.headers)
         # Okta acts on nothing that it rejects the credential for, so even a write can go again.
         if renew and rejects_credential(reply) and self._auth.discard(authorization):
             return await self._send(method, url, headers, body, renew=False)

@@ -19,7 +19,7 @@ class OktaCredentials:
     client_id: str = ""
     private_key: SecretStr | None = None  # PEM or JWK text
     key_id: str = ""
-    scopes: tuple[str, ...] = ()  # empty asks for all that Heeler can use
+    scopes: tuple[str, ...] = ()  # empty means all that Heeler can use and the app has
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "url", _org_url(self.url))

@@ -22,7 +22,7 @@ MAX_BACKGROUND_IN_FLIGHT = 15
 _WINDOW = 60
 _FRESH_FOR = 2.0  # after this long, other workers may have used what a reply said was left
 _BLIND_IN_FLIGHT = 5
-_PEERS = 4  # a worker stakes this fraction of what is left, since others saw the same figure
+_CAUTION = 4  # others' requests in flight show in no reply, so only a fraction of what is left is staked
 # The least that Okta gives one credential, assumed until a reply says more.
 _LEAST_LIMIT = {"/apps": 10, "/logs": 10}
 _LEAST_OTHER_LIMIT = 50
@@ -63,6 +63,9 @@ class _Bucket:
     window: int = 0  # Okta's name for the window: its reset time
     ends: float = 0
     heard: float = -math.inf
+    # Since this worker last began to hear replies: what had been used by then, and what it has added.
+    used_before: int = 0
+    own: int = 0
     in_flight: int = 0
     live_in_flight: int = 0
 
@@ -140,8 +143,12 @@ class Pacer:
         left = max(1, int(limit * share)) - (bucket.used if now < bucket.ends else 0)
         if bucket.limit is None:
             return left, _BLIND_IN_FLIGHT
-        stake = math.ceil(left / _PEERS)
-        return left, stake if fresh else min(stake, _BLIND_IN_FLIGHT)
+        if not fresh or now >= bucket.ends:
+            return left, min(math.ceil(left / _CAUTION), _BLIND_IN_FLIGHT)
+        # Speed up only as replies show how much of the traffic is this worker's.
+        unseen_peers = bucket.own <= _BLIND_IN_FLIGHT  # those that started with it are behind its first burst
+        workers = max(2 if unseen_peers else 1, (bucket.used - bucket.used_before) / bucket.own)
+        return left, min(math.ceil(left / workers / _CAUTION), max(_BLIND_IN_FLIGHT, bucket.own))
 
     def _learn(self, endpoint: tuple[str, ...], bucket: _Bucket, headers: Mapping[str, str]) -> None:
         now = self._clock.now()
@@ -163,5 +170,8 @@ class Pacer:
             used = max(used, bucket.used)
         elif window < bucket.window and now < bucket.ends:
             return
+        if window != bucket.window or now - bucket.heard > _FRESH_FOR:
+            bucket.used_before, bucket.own = used - 1, 0
+        bucket.own += 1
         bucket.limit, bucket.used, bucket.window, bucket.heard = limit, used, window, now
         bucket.ends = now + seconds_to_reset(headers, now)
