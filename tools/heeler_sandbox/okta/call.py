@@ -97,9 +97,9 @@ class Routes(list[Route]):
     def __init__(self, area: str) -> None:
         self._area = area
 
-    def on(self, method: str, path: str) -> Callable[[H], H]:
+    def on(self, method: str, path: str, area: str = "") -> Callable[[H], H]:
         def register(handler: H) -> H:
-            self.append(Route(method, f"/api/v1/{path}", self._area, handler))
+            self.append(Route(method, f"/api/v1/{path}", area or self._area, handler))
             return handler
 
         return register

@@ -65,3 +65,7 @@ def malformed() -> OktaError:
 
 def not_found(key: str, sort: str) -> OktaError:
     return OktaError(404, "E0000007", f"Not found: Resource not found: {key} ({sort})")
+
+
+def read_only(name: str) -> OktaError:
+    return OktaError(403, "E0000077", f"Cannot modify the {name} attribute because it is read-only.")

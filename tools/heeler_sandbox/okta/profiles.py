@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from heeler_sandbox.okta.documents import Json, dig
-from heeler_sandbox.okta.errors import OktaError, duplicate, invalid
+from heeler_sandbox.okta.errors import OktaError, duplicate, invalid, read_only
 from heeler_sandbox.okta.org import Org, User, UserType
 
 EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
@@ -91,7 +91,7 @@ def _check_writable(attributes: dict[str, Json], profile: Json, user: User) -> N
         if profile.get(name) == user.doc["profile"].get(name):
             continue
         if definition.get("mutability") == "READ_ONLY":
-            raise OktaError(403, "E0000077", f"Cannot modify the {name} attribute because it is read-only.")
+            raise read_only(name)
         if user.sourced and dig(definition, "master.type") != "OKTA":
             summary = "Operation failed because user profile is mastered under another system"
             raise OktaError(403, "E0000023", summary)

@@ -8,16 +8,21 @@ from aiohttp import web
 
 from heeler_sandbox.okta import (
     apps,
+    authenticators,
     directory,
     event_hooks,
     events,
     group_rules,
     groups,
+    policies,
+    policy_mappings,
+    policy_rules,
     schemas,
     system_log,
     user_lifecycle,
     user_types,
     users,
+    zones,
 )
 from heeler_sandbox.okta.documents import Json
 from heeler_sandbox.okta.errors import duplicate, not_found
@@ -29,7 +34,22 @@ from heeler_sandbox.okta.profiles import attribute
 from heeler_sandbox.okta.rate_limits import RateLimits
 from heeler_sandbox.traffic import Traffic
 
-AREAS = (apps, event_hooks, group_rules, groups, schemas, system_log, user_lifecycle, user_types, users)
+AREAS = (
+    apps,
+    authenticators,
+    event_hooks,
+    group_rules,
+    groups,
+    policies,
+    policy_mappings,
+    policy_rules,
+    schemas,
+    system_log,
+    user_lifecycle,
+    user_types,
+    users,
+    zones,
+)
 ADMIN_LOGIN = "admin@example.com"
 SERVICE_LOGIN = "heeler-service@example.com"  # owns the product's API token
 
@@ -168,6 +188,12 @@ class OktaSimulator:
 
     def assign_user(self, app: str, user_id: str) -> None:
         self._app(app).users[user_id] = self.org.users[user_id]
+
+    def set_authenticator(self, key: str, *, active: bool) -> None:
+        """Switches an authenticator even while a policy uses it, which the API refuses to do."""
+        found = [doc for doc in self.org.authenticators.values() if doc["key"] == key]
+        for doc in found or [authenticators.new_authenticator(self.org, {"key": key, "name": key}, "ACTIVE")]:
+            doc["status"] = "ACTIVE" if active else "INACTIVE"
 
     def _app(self, id_or_label: str) -> App:
         for app in self.org.apps.values():
