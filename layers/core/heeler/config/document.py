@@ -1,7 +1,6 @@
 """YAML as untyped text with line numbers, built from the parser's events so that limits apply as it goes."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any, Final
 
 import yaml
@@ -12,14 +11,10 @@ MAX_VALUES = 500_000  # with every alias expanded
 MAX_TEXT = 4 * MAX_BYTES  # characters, with every alias expanded
 
 _TEXT_TAG = "tag:yaml.org,2002:str"
-
-
-class _NoValue(Enum):
-    NO_VALUE = "no value"
-
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 # Not None, which models use for an absent key: `project:` left blank must not widen a grant to the cluster.
-NO_VALUE: Final = _NoValue.NO_VALUE
+NO_VALUE: Final = object()
 
 
 class Unquoted(str):
@@ -82,6 +77,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable
     text = lines[index] if index < len(lines) else b""
     if b"\t" in text[: len(text) - len(text.lstrip())]:
         return Unreadable(index + 1, "this line is indented with a tab; YAML indents with spaces")
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit first
+        return Unreadable(index + 1, _TOO_DEEP)
     message = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" {error.context} from line {error.context_mark.line + 1}"
@@ -152,7 +149,7 @@ class _Builder:
         self._text += text
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(_line(event), f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise Unreadable(_line(event), _TOO_DEEP)
         if self._values > MAX_VALUES or self._text > MAX_TEXT:
             raise Unreadable(
                 _line(event),
