@@ -1,0 +1,11 @@
+"""Receives Okta's event hook, and queues the keys that its events are about."""
+
+from heeler.aws.handlers.hooks import connect
+from heeler.receivers import OktaReceiver
+from heeler.receivers.http import Event, Response
+
+receiver = OktaReceiver(*connect())
+
+
+def handler(event: Event, context: object) -> Response:
+    return receiver.handle(event)

@@ -1,0 +1,24 @@
+# `sam build` runs this. It needs Python 3.13 with pip, on any machine, and no Docker.
+
+PYTHON ?= python3.13
+# Lets pyenv's shim find 3.13 when it is not the selected version.
+export PYENV_VERSION := 3.13
+# Must match the template's Architectures. The deploy tests change it, to run the layer where they are.
+HEELER_LAYER_ARCH ?= aarch64
+
+TARGET = $(ARTIFACTS_DIR)/python
+# pip does not infer older tags from the newest. Lambda's glibc is 2.34.
+PLATFORMS = $(foreach tag,2014 _2_17 _2_24 _2_26 _2_27 _2_28 _2_34,--platform manylinux$(tag)_$(HEELER_LAYER_ARCH))
+SERVICES = dynamodb s3 secretsmanager sns sqs
+
+.PHONY: build-CoreLayer
+build-CoreLayer:
+	@$(PYTHON) -c '' || { echo "The layer's bytecode is compiled by Python 3.13. Put python3.13 on PATH." >&2; exit 1; }
+	$(PYTHON) -m pip install --quiet --require-hashes --no-deps --no-compile --only-binary :all: \
+		$(PLATFORMS) --target "$(TARGET)" -r requirements.txt
+	cp -R heeler "$(TARGET)/"
+	cd "$(TARGET)" && rm -rf bin heeler/embedded heeler/aws/stack.py aenum/_py2.py
+	find "$(TARGET)" -name __pycache__ -prune -exec rm -rf {} +
+	find "$(TARGET)/botocore/data" -mindepth 1 -maxdepth 1 -type d $(SERVICES:%=! -name %) -exec rm -rf {} +
+# /opt is read-only, so without bytecode every cold start would compile. Zip files lose exact times.
+	$(PYTHON) -m compileall -q -j 0 --invalidation-mode unchecked-hash -s "$(ARTIFACTS_DIR)" -p /opt "$(TARGET)"

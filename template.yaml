@@ -1,0 +1,914 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Heeler keeps Okta and Rancher the way one YAML file says.
+
+Parameters:
+  SecretPrefix:
+    Type: String
+    Default: heeler/
+    AllowedPattern: "[A-Za-z0-9_+=.@-][A-Za-z0-9/_+=.@-]{0,126}/"
+    ConstraintDescription: must be the start of a secret's name and end in a slash, such as heeler/
+    Description: >-
+      Starts the name of every secret that the stack may read or write; each stack needs its own.
+      Create <prefix>okta and <prefix>rancher first.
+  AlertEmail:
+    Type: String
+    Default: ""
+    AllowedPattern: "|[^@ ]+@[^@ ]+"
+    ConstraintDescription: must be one email address, or empty
+    Description: Gets alerts and alarms, once it has confirmed the subscription.
+  JournalDays:
+    Type: Number
+    Default: 400
+    MinValue: 1
+    Description: Days for which each write stays in the journal.
+  SweepMinutes:
+    Type: Number
+    Default: 15
+    MinValue: 1
+    MaxValue: 1440
+    Description: Minutes between full comparisons of the config with Okta and Rancher.
+  OktaRatePercent:
+    Type: Number
+    Default: 50
+    MinValue: 5
+    MaxValue: 100
+    Description: The share of each Okta rate limit that Heeler may use.
+  MaxWorkers:
+    Type: Number
+    Default: 5
+    MinValue: 2
+    MaxValue: 100
+    Description: Worker invocations at once. Each reconciles up to ten keys.
+  LogDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653]
+    Description: Days for which logs are kept.
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: For a private Rancher. Subnets that reach it, and Okta and AWS through a NAT gateway.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Needed with SubnetIds.
+
+Conditions:
+  HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+
+Globals:
+  Function:
+    Runtime: python3.13
+    Architectures: [arm64]
+    Handler: app.handler
+    Layers: [!Ref CoreLayer]
+    MemorySize: 1024 # Lambda gives CPU by memory, and a cold start is all CPU
+    Environment:
+      Variables:
+        HEELER_STACK_NAME: !Ref AWS::StackName
+        HEELER_TABLE_NAME: !Ref Table
+        HEELER_BUCKET_NAME: !Ref Bucket
+        HEELER_QUEUE_URL: !Ref Queue
+        HEELER_ALERT_TOPIC_ARN: !Ref AlertTopic
+        HEELER_SECRET_PREFIX: !Ref SecretPrefix
+        HEELER_OKTA_HOOK_URL: !Sub ${Api.ApiEndpoint}/okta
+        HEELER_JOURNAL_DAYS: !Ref JournalDays
+        HEELER_SWEEP_MINUTES: !Ref SweepMinutes
+        HEELER_OKTA_RATE_PERCENT: !Ref OktaRatePercent
+
+Resources:
+  # ---- Code. All of it is in the layer, so the functions have nothing to build.
+
+  CoreLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata: {BuildMethod: makefile, BuildArchitecture: arm64}
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-core
+      ContentUri: layers/core
+      CompatibleRuntimes: [python3.13]
+      CompatibleArchitectures: [arm64]
+      RetentionPolicy: Delete
+
+  OktaHook:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      Description: Queues the keys that Okta's events are about.
+      CodeUri: functions/okta_hook
+      Role: !GetAtt OktaHookRole.Arn
+      Timeout: 10
+      LoggingConfig: {LogGroup: !Ref OktaHookLogs, LogFormat: JSON}
+      Environment:
+        Variables:
+          HEELER_HOOK_SECRET: !Ref OktaHookSecret
+
+  RancherHook:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      Description: Queues the keys that Rancher's writes are about, and allows every write.
+      CodeUri: functions/rancher_hook
+      Role: !GetAtt RancherHookRole.Arn
+      Timeout: 10
+      LoggingConfig: {LogGroup: !Ref RancherHookLogs, LogFormat: JSON}
+      Environment:
+        Variables:
+          HEELER_HOOK_SECRET: !Ref RancherHookSecret
+
+  Worker:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      Description: Reconciles queued keys.
+      CodeUri: functions/worker
+      Role: !GetAtt WorkerRole.Arn
+      Timeout: 120
+      LoggingConfig: {LogGroup: !Ref WorkerLogs, LogFormat: JSON}
+      VpcConfig: !If
+        - InVpc
+        - {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}
+        - !Ref AWS::NoValue
+      Events:
+        Hints:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt Queue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref MaxWorkers}
+
+  Scheduler:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      Description: Queues what is due, polls the System Log and sweeps.
+      CodeUri: functions/scheduler
+      Role: !GetAtt SchedulerRole.Arn
+      Timeout: 900 # a sweep may take it all, while later ticks run beside it
+      LoggingConfig: {LogGroup: !Ref SchedulerLogs, LogFormat: JSON}
+      VpcConfig: !If
+        - InVpc
+        - {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}
+        - !Ref AWS::NoValue
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60} # the next tick is the retry
+      Events:
+        EveryMinute:
+          Type: Schedule
+          Properties: {Schedule: rate(1 minute)}
+
+  Backfill:
+    Type: AWS::Serverless::Function
+    Metadata: {SkipBuild: true}
+    Properties:
+      Description: Sweeps when invoked by hand, and answers the command line.
+      CodeUri: functions/backfill
+      Role: !GetAtt BackfillRole.Arn
+      Timeout: 900
+      LoggingConfig: {LogGroup: !Ref BackfillLogs, LogFormat: JSON}
+      VpcConfig: !If
+        - InVpc
+        - {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}
+        - !Ref AWS::NoValue
+      EventInvokeConfig: {MaximumRetryAttempts: 0}
+
+  # ---- State. The table, the bucket and the secrets that the worker creates outlive the stack.
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      TimeToLiveSpecification: {AttributeName: ttl, Enabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      VersioningConfiguration: {Status: Enabled}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules: # heeler.yaml and configs/ are kept, with every version
+          - Prefix: answers/
+            Status: Enabled
+            ExpirationInDays: 7
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+          - Prefix: plans/
+            Status: Enabled
+            ExpirationInDays: 7
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+          - Prefix: sweeps/
+            Status: Enabled
+            ExpirationInDays: 7
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: {Bool: {aws:SecureTransport: "false"}}
+
+  Queue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-hints.fifo
+      FifoQueue: true
+      DeduplicationScope: messageGroup
+      FifoThroughputLimit: perMessageGroupId
+      SqsManagedSseEnabled: true
+      # Just over the worker's timeout, because a worker that dies blocks its keys for this long.
+      VisibilityTimeout: 150
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 10 # about 20 minutes, with the worker's back-off
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-dead.fifo
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  OktaHookSecret:
+    Type: AWS::SecretsManager::Secret
+    Properties:
+      Name: !Sub ${SecretPrefix}okta-hook
+      Description: The Authorization header of Okta's event hook.
+      GenerateSecretString: {PasswordLength: 48, ExcludePunctuation: true}
+
+  RancherHookSecret:
+    Type: AWS::SecretsManager::Secret
+    Properties:
+      Name: !Sub ${SecretPrefix}rancher-hook
+      Description: The last path segment of Rancher's webhook.
+      GenerateSecretString: {PasswordLength: 48, ExcludePunctuation: true}
+
+  # ---- The hooks' address
+
+  Api:
+    Type: AWS::ApiGatewayV2::Api
+    Properties:
+      Name: !Ref AWS::StackName
+      ProtocolType: HTTP
+
+  Stage:
+    Type: AWS::ApiGatewayV2::Stage
+    DependsOn: [OktaEventRoute, OktaChallengeRoute, RancherRoute]
+    Properties:
+      ApiId: !Ref Api
+      StageName: $default
+      AutoDeploy: true
+      RouteSettings:
+        GET /okta: {ThrottlingRateLimit: 2, ThrottlingBurstLimit: 5}
+        POST /okta: {ThrottlingRateLimit: 100, ThrottlingBurstLimit: 200}
+        POST /rancher/{secret}: {ThrottlingRateLimit: 100, ThrottlingBurstLimit: 200}
+      AccessLogSettings:
+        DestinationArn: !GetAtt ApiLogs.Arn
+        # The route and never the path, which holds the Rancher hook's secret.
+        Format: >-
+          {"time": "$context.requestTime", "id": "$context.requestId", "route": "$context.routeKey",
+          "status": "$context.status", "ms": "$context.responseLatency", "ip": "$context.identity.sourceIp"}
+
+  OktaEventRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /okta
+      Target: !Sub integrations/${OktaHookIntegration}
+
+  OktaChallengeRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: GET /okta
+      Target: !Sub integrations/${OktaHookIntegration}
+
+  RancherRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /rancher/{secret}
+      Target: !Sub integrations/${RancherHookIntegration}
+
+  OktaHookIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Properties:
+      ApiId: !Ref Api
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt OktaHook.Arn
+      PayloadFormatVersion: "2.0"
+
+  OktaHookPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref OktaHook
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/*/*/okta
+
+  RancherHookIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Properties:
+      ApiId: !Ref Api
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt RancherHook.Arn
+      PayloadFormatVersion: "2.0"
+
+  RancherHookPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref RancherHook
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/*/POST/rancher/*
+
+  # ---- Rights: one role for each function
+
+  SendPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    # On AWS the first action covers batches too. Emulators want the second, which cfn-lint does not know.
+    Metadata: {cfn-lint: {config: {ignore_checks: [W3037]}}}
+    Properties:
+      Description: What every function needs.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sqs:SendMessage, sqs:SendMessageBatch]
+            Resource: !GetAtt Queue.Arn
+
+  EnginePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What the worker, the scheduler and the backfill all need.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - dynamodb:BatchGetItem
+              - dynamodb:BatchWriteItem
+              - dynamodb:DeleteItem
+              - dynamodb:GetItem
+              - dynamodb:PutItem
+              - dynamodb:Query
+            Resource: !GetAtt Table.Arn
+          - Effect: Allow
+            Action: [s3:GetObject, s3:ListBucket]
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+          - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/configs/*"}
+          - Effect: Allow
+            Action: [s3:PutObject, s3:DeleteObject]
+            Resource:
+              - !Sub ${Bucket.Arn}/answers/*
+              - !Sub ${Bucket.Arn}/plans/*
+              - !Sub ${Bucket.Arn}/sweeps/*
+          - {Effect: Allow, Action: sns:Publish, Resource: !Ref AlertTopic}
+          - Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
+          - !If
+            - InVpc
+            - Effect: Allow
+              Action:
+                - ec2:AssignPrivateIpAddresses
+                - ec2:CreateNetworkInterface
+                - ec2:DeleteNetworkInterface
+                - ec2:DescribeNetworkInterfaces
+                - ec2:DescribeSubnets
+                - ec2:UnassignPrivateIpAddresses
+              Resource: "*"
+            - !Ref AWS::NoValue
+
+  OktaHookRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref SendPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt OktaHookLogs.Arn
+              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref OktaHookSecret}
+
+  RancherHookRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref SendPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt RancherHookLogs.Arn
+              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref RancherHookSecret}
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref SendPolicy, !Ref EnginePolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WorkerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ChangeMessageVisibility
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:ReceiveMessage
+                Resource: !GetAtt Queue.Arn
+              - Effect: Allow
+                Action: [secretsmanager:CreateSecret, secretsmanager:PutSecretValue]
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
+              - Effect: Deny
+                Action: secretsmanager:PutSecretValue
+                Resource:
+                  - !Ref OktaHookSecret
+                  - !Ref RancherHookSecret
+                  - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}okta-??????
+
+  SchedulerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref SendPolicy, !Ref EnginePolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SchedulerLogs.Arn
+
+  BackfillRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref SendPolicy, !Ref EnginePolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt BackfillLogs.Arn
+
+  # ---- Logs
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  OktaHookLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  RancherHookLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  SchedulerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  BackfillLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogDays}
+
+  # ---- Alerts and alarms. Each alarm has a section in docs/runbook.md.
+
+  AlertTopic:
+    Type: AWS::SNS::Topic
+    Properties: {DisplayName: Heeler}
+
+  AlertSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties: {TopicArn: !Ref AlertTopic, Protocol: email, Endpoint: !Ref AlertEmail}
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-dead-letters
+      AlarmDescription: !Sub >-
+        Messages failed ten times and were set aside. Run: heeler status --stack ${AWS::StackName}
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlertTopic]
+
+  QueueAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-queue-age
+      AlarmDescription: !Sub >-
+        A message has waited over ten minutes. Run: aws logs tail ${WorkerLogs}
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 600
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  SlowRepairAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-slow-repair
+      AlarmDescription: !Sub >-
+        Repairs are coming over five minutes after their events. Run: heeler status --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: RepairSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      ExtendedStatistic: p95
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 300
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  RetryingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-retrying
+      AlarmDescription: !Sub >-
+        Some keys have been failing for half an hour. Run: heeler status --stack ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: KeysRetrying
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 900
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlertTopic]
+
+  SchedulerStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-scheduler-stopped
+      AlarmDescription: !Sub >-
+        No tick has succeeded for 15 minutes. Run: aws logs tail ${SchedulerLogs}
+      Metrics:
+        - {Id: succeeded, Expression: ticks - errors}
+        - Id: ticks
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Invocations
+              Dimensions: [{Name: FunctionName, Value: !Ref Scheduler}]
+            Stat: Sum
+            Period: 300
+        - Id: errors
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref Scheduler}]
+            Stat: Sum
+            Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlertTopic]
+
+  PollAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-poll-age
+      AlarmDescription: !Sub >-
+        Okta's System Log has not been read for ten minutes. Run: heeler doctor --stack ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: PollAgeSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 600
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  SweepAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-sweep-age
+      AlarmDescription: !Sub >-
+        No sweep has finished for two intervals and an hour. Run: heeler backfill --stack ${AWS::StackName}
+      Metrics:
+        - {Id: late, Expression: !Sub "age - 2 * 60 * ${SweepMinutes}"}
+        - Id: age
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: Heeler
+              MetricName: SweepAgeSeconds
+              Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+            Stat: Minimum
+            Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 3600
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  OktaHookSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-okta-hook-silent
+      AlarmDescription: !Sub >-
+        Okta's event hook is missing changes, so repairs are late. Run: heeler doctor --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: OktaHookMissed
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 3
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  RancherHookSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-rancher-hook-silent
+      AlarmDescription: !Sub >-
+        Rancher's webhook is missing changes, so repairs are late. Run: heeler doctor --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: RancherHookMissed
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 3
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  HookErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-hook-errors
+      AlarmDescription: !Sub >-
+        The hooks are answering 5xx. Run: aws logs tail ${OktaHookLogs}
+      Namespace: AWS/ApiGateway
+      MetricName: 5xx
+      Dimensions: [{Name: ApiId, Value: !Ref Api}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  OktaRateLimitAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-okta-rate-limit
+      AlarmDescription: !Sub >-
+        An Okta rate limit has been nearly spent for 15 minutes. Run: heeler status --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: OktaRateLimitUse
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 90
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ConfigInvalidAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-config-invalid
+      AlarmDescription: !Sub >-
+        The stored config is unusable, and the last good one stays in force. Run: heeler push --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: ConfigInvalid
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ObserveOnlyAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-observe-only
+      AlarmDescription: !Sub >-
+        The table has lost its state, so Heeler changes nothing. Run: heeler push --stack ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: ObserveOnly
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  TokenExpiringAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-token-expiring
+      AlarmDescription: !Sub >-
+        A Rancher token is overdue for rotation and expires within 14 days. Run: heeler status --stack
+        ${AWS::StackName}
+      Namespace: Heeler
+      MetricName: TokenDaysLeft
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: LessThanThreshold
+      Threshold: 14
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  RecursionStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-recursion-stopped
+      AlarmDescription: !Sub >-
+        Lambda stopped a chain of workers queueing work for each other. Run: aws logs tail ${WorkerLogs}
+      Namespace: AWS/Lambda
+      MetricName: RecursiveInvocationsDropped
+      Dimensions: [{Name: FunctionName, Value: !Ref Worker}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Seconds from event to repair",
+            "region": "${AWS::Region}", "stat": "p95", "metrics": [
+              ["Heeler", "RepairSeconds", "Stack", "${AWS::StackName}"],
+              ["...", {"stat": "p50"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Writes",
+            "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["Heeler", "Writes", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Keys in sync or waiting",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["Heeler", "KeysInSync", "Stack", "${AWS::StackName}"],
+              ["Heeler", "KeysWaiting", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Keys that need attention",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["Heeler", "KeysDrifted", "Stack", "${AWS::StackName}"],
+              ["Heeler", "KeysPaused", "Stack", "${AWS::StackName}"],
+              ["Heeler", "KeysHeld", "Stack", "${AWS::StackName}"],
+              ["Heeler", "KeysRetrying", "Stack", "${AWS::StackName}"],
+              ["Heeler", "KeysBlocked", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Queued and dead messages",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${Queue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Age of the oldest message, in seconds",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${Queue.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Seconds since the last good poll and sweep",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["Heeler", "PollAgeSeconds", "Stack", "${AWS::StackName}"],
+              ["Heeler", "SweepAgeSeconds", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Hook calls, and changes that hooks missed",
+            "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${OktaHook}"],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${RancherHook}"],
+              ["Heeler", "OktaHookMissed", "Stack", "${AWS::StackName}"],
+              ["Heeler", "RancherHookMissed", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Okta rate limit used, in percent",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["Heeler", "OktaRateLimitUse", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Function errors",
+            "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["AWS/Lambda", "Errors", "FunctionName", "${OktaHook}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${RancherHook}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Worker}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Scheduler}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Backfill}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Config invalid, or only observing",
+            "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["Heeler", "ConfigInvalid", "Stack", "${AWS::StackName}"],
+              ["Heeler", "ObserveOnly", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Days left on a token that is overdue for rotation",
+            "region": "${AWS::Region}", "stat": "Minimum", "metrics": [
+              ["Heeler", "TokenDaysLeft", "Stack", "${AWS::StackName}"]]}}
+        ]}
+
+# `heeler --stack NAME` finds everything through these.
+Outputs:
+  StackName: {Value: !Ref AWS::StackName}
+  OktaHookUrl: {Value: !Sub "${Api.ApiEndpoint}/okta"}
+  RancherHookBaseUrl:
+    Description: The Rancher hook's secret follows this.
+    Value: !Sub ${Api.ApiEndpoint}/rancher/
+  AlertTopicArn:
+    Description: Give this to AWS's chat integration for alerts in Slack.
+    Value: !Ref AlertTopic
+  TableName: {Value: !Ref Table}
+  BucketName: {Value: !Ref Bucket}
+  QueueUrl: {Value: !Ref Queue}
+  DeadLetterQueueUrl: {Value: !Ref DeadLetterQueue}
+  DeadLetterQueueArn: {Value: !GetAtt DeadLetterQueue.Arn}
+  BackfillFunctionName: {Value: !Ref Backfill}
+  DashboardName: {Value: !Ref Dashboard}
+  SecretPrefix: {Value: !Ref SecretPrefix}
+  JournalDays: {Value: !Ref JournalDays}
+  SweepMinutes: {Value: !Ref SweepMinutes}
+  OktaRatePercent: {Value: !Ref OktaRatePercent}

@@ -1,0 +1,128 @@
+"""What no emulator shows: AWS's partial failures and throttling, and the exact form of alerts and metrics."""
+
+import json
+
+import pytest
+from botocore.session import Session
+from botocore.stub import Stubber
+
+from heeler.aws import batches
+from heeler.aws.alerts import SnsNotifier
+from heeler.aws.metrics import EmfMetrics
+from heeler.aws.queue import SqsQueue
+from heeler.aws.service import Service
+from heeler.aws.table import DynamoTable
+from heeler.engine.ports import Row
+from heeler.errors import Blocked, Retry
+from heeler.hint import Hint
+
+
+class Scripted:
+    """A service whose replies come from a function of the request."""
+
+    client = None
+
+    def __init__(self, reply=lambda request: {}):
+        self.reply, self.requests = reply, []
+
+    def call(self, operation, **request):
+        self.requests.append(request)
+        return self.reply(request)
+
+
+async def test_a_partly_sent_batch_is_finished_without_repeating_the_rest():
+    def take_only_the_first(request):
+        return {"Failed": [{"Id": entry["Id"], "SenderFault": False} for entry in request["Entries"][1:]]}
+
+    sqs, hints = Scripted(take_only_the_first), [Hint(key, 0, "poll") for key in "abc"]
+    await SqsQueue(sqs, "url").send(hints)
+
+    assert [Hint.decode(request["Entries"][0]["MessageBody"]) for request in sqs.requests] == hints
+
+
+async def test_keys_left_unprocessed_are_read_again():
+    def answer_only_the_first(request):
+        first, *rest = request["RequestItems"]["t"]["Keys"]
+        item = first | {"data": {"S": "{}"}, "version": {"S": "1"}}
+        return {"Responses": {"t": [item]}, "UnprocessedKeys": {"t": {"Keys": rest}} if rest else {}}
+
+    assert list(await DynamoTable(Scripted(answer_only_the_first), "t").get_many("p", ["a", "b"])) == [
+        "a",
+        "b",
+    ]
+
+
+async def test_rows_that_are_never_written_are_an_error(monkeypatch):
+    monkeypatch.setattr(batches, "ATTEMPTS", 2)
+    dynamodb = Scripted(lambda request: {"UnprocessedItems": request["RequestItems"]})
+
+    with pytest.raises(Retry, match="1 table rows unprocessed"):
+        await DynamoTable(dynamodb, "t").put([Row("p", "k", {})])
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "expected"),
+    [
+        (400, "ProvisionedThroughputExceededException", Retry),
+        (400, "ThrottlingException", Retry),
+        (500, "InternalServerError", Retry),
+        (400, "AccessDeniedException", Blocked),
+        (400, "ValidationException", Blocked),
+    ],
+)
+async def test_failures_are_sorted_by_whether_a_retry_can_help(status, code, expected):
+    dynamodb = Service(Session(), "dynamodb")
+    with Stubber(dynamodb.client) as stub:
+        stub.add_client_error("put_item", code, http_status_code=status)
+        with pytest.raises(expected, match=code):
+            await DynamoTable(dynamodb, "table").swap(Row("p", "k", {}))
+
+
+async def published(title, text):
+    sns = Scripted()
+    await SnsNotifier(sns, "arn", "prod").send(title, text)
+    (request,) = sns.requests
+    forms = json.loads(request["Message"])
+    return request, forms["email"], json.loads(forms["default"])["content"]
+
+
+async def test_text_from_okta_stays_text_in_an_alert():
+    name = "Zoë\r\n```<!channel> @here *<https://example.com|x>* \x1b[2J"
+    request, email, chat = await published(name, "Run: heeler explain ada@example.com")
+
+    assert request["Subject"] == "[prod] Zo? ```<!channel> @here *<https://example.com|x>* ?[2J"
+    assert "<!channel> @here" in email
+    assert "\x1b" not in email
+    assert chat["title"] == "Heeler: prod"
+    fenced = chat["description"].removeprefix("```\n").removesuffix("\n```")
+    assert not any(live in fenced for live in ("`", "<", ">", "@here", "\x1b"))
+    assert fenced.endswith("heeler explain ada@example.com")
+
+
+async def test_a_long_alert_fits_and_keeps_its_command():
+    request, email, chat = await published("🐕" * 500, "🐕" * 100_000 + "\nRun: heeler approve 1f")
+
+    assert len(request["Subject"]) < 100
+    assert len(request["Message"].encode()) < 256 * 1024
+    assert len(chat["description"]) <= 3000
+    assert "heeler approve 1f" in email
+    assert "heeler approve 1f" in chat["description"]
+
+
+def test_every_value_is_logged_with_the_stack_as_its_only_dimension(capsys):
+    metrics = EmfMetrics("prod")
+    for _ in range(2):
+        for value in range(150):
+            metrics.record("RepairSeconds", value, "Seconds")
+        metrics.flush()
+    metrics.flush()
+
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [value for line in lines for value in line["RepairSeconds"]] == list(range(150)) * 2
+    for line in lines:
+        (directive,) = line["_aws"]["CloudWatchMetrics"]
+        assert (directive["Namespace"], directive["Dimensions"], line["Stack"]) == (
+            "Heeler",
+            [["Stack"]],
+            "prod",
+        )
