@@ -11,6 +11,10 @@ MAX_VALUES = 500_000  # with every alias expanded
 MAX_TEXT = 4 * MAX_BYTES  # characters, with every alias expanded
 
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_PASTED_SPACE = (
+    "a no-break space, as pasted from a web page, is here; retype it, or quote a value that needs it"
+)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 # Not None, which models use for an absent key: `project:` left blank must not widen a grant to the cluster.
@@ -77,6 +81,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable
     text = lines[index] if index < len(lines) else b""
     if b"\t" in text[: len(text) - len(text.lstrip())]:
         return Unreadable(index + 1, "this line is indented with a tab; YAML indents with spaces")
+    if text.startswith(b"```"):
+        return Unreadable(index + 1, "this is a Markdown code fence; remove it")
+    if _NO_BREAK_SPACE.encode() in text:
+        return Unreadable(index + 1, _PASTED_SPACE)
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit first
         return Unreadable(index + 1, _TOO_DEEP)
     message = f"not valid YAML: {error.problem}"
@@ -131,6 +139,8 @@ class _Builder:
         self._count(event, 1, len(event.value), depth)
         if event.style or event.tag:
             return event.value
+        if _NO_BREAK_SPACE in event.value:
+            raise Unreadable(_line(event), _PASTED_SPACE)
         return NO_VALUE if event.value in ("", "~", "null") else Unquoted(event.value)
 
     def _alias(self, event: Any, depth: int) -> Any:

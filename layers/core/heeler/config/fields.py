@@ -1,6 +1,6 @@
 """The base of every config model, and the field types that they share.
 
-The reader gives no scalar a type: `no`, `2024` and `010` arrive as text, and each field decides what they mean.
+The reader gives no scalar a type: `no`, `2024` and `010` arrive as text, for each field to interpret.
 """
 
 import difflib

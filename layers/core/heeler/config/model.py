@@ -9,7 +9,7 @@ from heeler.config.document import Document
 from heeler.config.fields import Invalid, Label, Logins, Mode, Names, Section, refuse
 from heeler.config.policies import Baselines, Policies
 from heeler.config.rancher import RancherSection
-from heeler.config.users import DeclaredUsers, UserRules, UserTypes
+from heeler.config.users import DeclaredUsers, UserRule, UserRules, UserTypes
 
 # What people can change on their own settings page, or through their authenticators, in a default org.
 SELF_EDITABLE = (
@@ -41,7 +41,7 @@ class OktaSection(Section):
 class Config(Section):
     """How Okta and Rancher should be."""
 
-    mode: Mode = Field("observe", description="Nothing is written until this says `enforce`.")
+    mode: Mode = Field("observe", description="`observe` only reports. Sections and entries can override.")
     instance: Label = Field("default", description="Marks what this installation owns.")
     protect: Logins = Field((), description="People who are never changed and never locked out.")
     trust_attributes: Names = Field((), description="Self-editable attributes that may drive access.")
@@ -80,12 +80,22 @@ class Config(Section):
         return self
 
     def _deciding_attributes(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
-        for field in self.rancher.principal.fields if self.rancher else ():
-            yield field.removeprefix("profile."), "become someone else in Rancher", ("rancher", "principal")
-        for index, rule in enumerate((self.okta and self.okta.user_rules) or ()):
-            for attribute in rule.when.profile if rule.type or rule.groups else ():
-                path = ("okta", "user_rules", index, "when", "profile", attribute)
-                yield attribute, "choose their own type or groups", path
+        fields = self.rancher.principal.fields if self.rancher else ()
+        deciding = [field.removeprefix("profile.") for field in fields]
+        for attribute in deciding:
+            yield attribute, "become someone else in Rancher", ("rancher", "principal")
+        # A rule also decides access if it fills in an attribute that does, so the search repeats.
+        rules = dict(enumerate((self.okta and self.okta.user_rules) or ()))
+        while found := [index for index, rule in rules.items() if _decides_access(rule, deciding)]:
+            for index in found:
+                for attribute in rules.pop(index).when.profile:
+                    deciding.append(attribute)
+                    path = ("okta", "user_rules", index, "when", "profile", attribute)
+                    yield attribute, "choose their own type, groups or principal through this rule", path
+
+
+def _decides_access(rule: UserRule, deciding: list[str]) -> bool:
+    return bool(rule.type or rule.groups or (rule.profile | rule.defaults).keys() & deciding)
 
 
 def _bare(attribute: str) -> str:

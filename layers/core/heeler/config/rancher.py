@@ -180,8 +180,8 @@ class RancherSection(Section):
             and any(grant.as_ == "group" and grant.groups for grant in self.access or ())
         ):
             yield Invalid(
-                f"people who sign in through {self.principal.provider} are in no okta_group://, so `as: group` "
-                f"would grant nothing; set `group_principal` to a {self.principal.provider}_group:// template",
+                f"{self.principal.provider} users are in no okta_group://, so `as: group` would grant "
+                f"nothing; set `group_principal` to a {self.principal.provider}_group:// template",
                 "principal",
             )
 

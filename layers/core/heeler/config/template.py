@@ -80,7 +80,7 @@ class PrincipalTemplate:
                 raise ValueError(f"a {self.subject} has no field `{name}`; {suggest(name, choices)}")
 
     def render(self, values: Mapping[str, object]) -> str | None:
-        """The principal for `values`, keyed as in `fields`. None unless each is non-empty text or a number."""
+        """The principal for `values`, keyed as in `fields`. None if one is not text or a number."""
         principal = self._prefix
         for name, tail in self._parts:
             value = values.get(name)
