@@ -53,7 +53,7 @@ def _accepted(org: Org, body: Json, hook: Hook | None) -> tuple[Json, str | None
         "items": sorted(set(items)),
         "filter": None,
     }
-    fields = {
+    fields: Json = {
         "name": name,
         "description": body.get("description"),
         "events": events,

@@ -35,7 +35,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Arrays.isEmpty": operator.not_,
 }
 # Each takes one of the user's groups, then the call's arguments.
-GROUP_TESTS: dict[str, Callable[..., bool]] = {
+GROUP_TESTS: dict[str, Any] = {
     "isMemberOfGroup": lambda group, key: group["id"] == key,
     "isMemberOfAnyGroup": lambda group, *keys: group["id"] in keys,
     "isMemberOfGroupName": lambda group, name: group["profile"]["name"] == name,

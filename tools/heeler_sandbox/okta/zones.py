@@ -14,7 +14,7 @@ SIDES = ("include", "exclude")
 
 
 def new_zone(org: Org, body: Json, *, system: bool = False) -> Json:
-    zone = org.new_doc("nzo") | {"system": system, "status": "ACTIVE"}
+    zone: Json = org.new_doc("nzo") | {"system": system, "status": "ACTIVE"}
     zone.update(_accepted(org, zone, body))
     org.zones[zone["id"]] = zone
     return zone
