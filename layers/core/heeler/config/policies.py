@@ -60,6 +60,11 @@ def dig(document: Any, *path: str) -> Any:
     return document
 
 
+def has_shorthand(kind: str, field: str) -> bool:
+    """Whether rules of this kind take this shorthand."""
+    return kind in _RULE_FIELDS.get(field, (kind,))
+
+
 def _shorthand_problems(entry: "Rule | Policy") -> Iterator[Invalid]:
     for field, path in SHORTHANDS.items():
         names = getattr(entry, field, None)

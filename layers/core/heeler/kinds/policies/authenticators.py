@@ -1,0 +1,133 @@
+"""An enrollment policy's settings, checked against the org's authenticators before anything is written."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from heeler.config.policies import Policy, dig
+from heeler.engine.ports import Json
+from heeler.kinds.policies.documents import overlay, without
+from heeler.kinds.policies.lockout import WEAK_AUTHENTICATORS
+
+_REQUIRED, _NOT_ALLOWED = "REQUIRED", "NOT_ALLOWED"
+_LISTED_BY_ID = "custom_app"
+
+
+class Unavailable(NamedTuple):
+    key: str
+    required: bool
+    known: bool  # whether the org has it, switched off
+
+    @property
+    def message(self) -> str:
+        if self.known:
+            return (
+                f"the authenticator {self.key} is inactive; activate it in Okta, or take it out of the policy"
+            )
+        return f"Okta has no authenticator {self.key}; add it in Okta, or take it out of the policy"
+
+
+class Enrollment:
+    """`listed` is the keys that Okta's own policies list, which can be finer than its authenticators'."""
+
+    def __init__(self, entry: Policy, org: Sequence[Json], listed: set[str]) -> None:
+        self._entry = entry
+        self._usable: list[Json] = []
+        self.unavailable: list[Unavailable] = []
+        for wanted in _wanted(entry, org):
+            found = [authenticator for authenticator in org if _matches(wanted, authenticator)]
+            if any(map(_is_active, found)) or (not found and "id" not in wanted and wanted["key"] in listed):
+                self._usable.append(wanted)
+            elif _level(wanted) != _NOT_ALLOWED:
+                self.unavailable.append(Unavailable(wanted["key"], _level(wanted) == _REQUIRED, bool(found)))
+
+    @property
+    def lacks_required(self) -> bool:
+        return any(missing.required for missing in self.unavailable)
+
+    def settings(self, live: Json | None, *, cautious: bool) -> Json | None:
+        """The live settings with the declared ones. `cautious` leaves out what relies on a missing one."""
+        named = without(self._entry.settings or {}, "authenticators")
+        if named.get("factors"):
+            return overlay(without(live or {}, "authenticators"), {**named, "type": "FACTORS"})
+        entries: list[Json] = list(dig(live, "authenticators") or ())
+        if not self._usable or (cautious and not entries):
+            return overlay(live, named) if named else live
+        if not entries and not any(map(_is_first_factor, self._usable)):
+            entries = [{"key": "okta_password", "enroll": {"self": _REQUIRED}}]  # or Okta refuses the policy
+        is_new = not dig(live, "authenticators")
+        for wanted in self._usable:
+            if not any(_matches(wanted, entry) for entry in entries) and (
+                is_new or _level(wanted) != _NOT_ALLOWED
+            ):
+                entries.append(wanted)
+            entries = [
+                overlay(entry, wanted)
+                if _matches(wanted, entry) and not (cautious and self._needs_replacement(entry, wanted))
+                else entry
+                for entry in entries
+            ]
+        return overlay(
+            without(live or {}, "factors"), {**named, "type": "AUTHENTICATORS", "authenticators": entries}
+        )
+
+    def _needs_replacement(self, live: Json, wanted: Json) -> bool:
+        """Whether this takes away something that the missing authenticator may be meant to replace."""
+        covered = any(
+            _level(other) == _REQUIRED and other["key"] not in WEAK_AUTHENTICATORS for other in self._usable
+        )
+        lowered = _level(live) == _REQUIRED and _level(wanted) != _REQUIRED
+        return lowered or (_level(wanted) == _NOT_ALLOWED and not covered)
+
+
+def _wanted(entry: Policy, org: Sequence[Json]) -> Iterator[Json]:
+    yield from dig(entry.settings, "authenticators") or ()
+    for name, level in (entry.authenticators or {}).items():
+        enroll = {"enroll": {"self": level.upper()}}
+        named = [one for one in org if name in (one["key"], one["id"], one.get("name"))]
+        if not named:
+            yield {"key": name, **enroll}
+        for one in list(filter(_is_active, named)) or named[:1]:
+            yield {"key": one["key"], **({"id": one["id"]} if one["key"] == _LISTED_BY_ID else {}), **enroll}
+
+
+def demanded_by(actions: Any, parent: str = "") -> Iterator[str]:
+    """The keys of the authenticators that a sign-on rule asks for by name."""
+    if isinstance(actions, list):
+        for item in actions:
+            yield from demanded_by(item, parent)
+    elif isinstance(actions, dict):
+        if parent == "authenticationMethods" and "key" in actions:
+            yield str(actions["key"])
+        for field, value in actions.items():
+            yield from demanded_by(value, field)
+
+
+def switched_off(actions: Json, org: Sequence[Json]) -> list[Unavailable]:
+    active = {authenticator["key"] for authenticator in org if _is_active(authenticator)}
+    known = {authenticator["key"] for authenticator in org}
+    return [
+        Unavailable(key, True, key in known)
+        for key in dict.fromkeys(demanded_by(actions))
+        if key not in active
+    ]
+
+
+def depends_on_authenticators(entry: Policy) -> bool:
+    parts = (*(entry.rules or ()), entry.catch_all)
+    return entry.kind == "mfa_enroll" or any(any(demanded_by(part.actions)) for part in parts if part)
+
+
+def _matches(wanted: Json, other: Json) -> bool:
+    return all(other.get(field) == wanted[field] for field in ("key", "id") if field in wanted)
+
+
+def _level(entry: Json) -> Any:
+    return dig(entry, "enroll", "self")
+
+
+def _is_active(authenticator: Json) -> bool:
+    return authenticator.get("status") == "ACTIVE"
+
+
+def _is_first_factor(wanted: Json) -> bool:
+    return wanted["key"] == "okta_password" or (wanted["key"], _level(wanted)) == ("okta_email", _REQUIRED)

@@ -1,0 +1,200 @@
+"""Turns routes into the engine's changes: a request, a summary that names the fields, and a place in line."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from heeler.clock import from_iso
+from heeler.engine.plan import Change
+from heeler.engine.ports import Json
+from heeler.kinds.policies.adoption import policy_pin, rule_pin
+from heeler.kinds.policies.documents import differences, encode, without
+from heeler.kinds.policies.numbering import Dense, Gapped
+from heeler.kinds.policies.observation import App, Observed
+from heeler.kinds.policies.safety import Route
+from heeler.kinds.policies.state import NEW, Item, Items
+from heeler.kinds.policies.steps import Step, siblings
+from heeler.okta.client import path
+
+AWAIT_APP = "await_app"
+_READ_ONLY = ("id", "created", "lastUpdated", "_embedded")
+_FIELDS_SHOWN = 8
+_VALUE_LENGTH = 120
+
+
+class Changes:
+    """Collects a plan's changes. Each route's run one at a time, and each needs the one before."""
+
+    def __init__(self, observed: Observed) -> None:
+        self._family = observed.scope.family
+        self._names = {id: reference.name for reference, id in observed.names.ids.items()}
+        self._uses: Counter[str] = Counter()
+        self.all: list[Change] = []
+
+    def add(self, route: Route, *, enforce: bool, alert: bool, reasons: Mapping[str, str] = {}) -> None:
+        """`reasons` ends the summary of a step, by the `ref` of what it writes."""
+        states = route.states
+        stages = [[self._await(app) for app in route.leavers]]
+        numberings: dict[str, Dense | Gapped] = {}
+        for index, step in enumerate(route.steps):
+            before, after = states[index : index + 2]
+            if step.parent not in numberings:
+                scheme = Gapped if self._family.per_app and step.parent else Dense
+                numberings[step.parent] = scheme(siblings(before, step.parent))
+            *room, change = self._step(step, before, after, numberings[step.parent])
+            last = index == len(route.steps) - 1
+            # A new policy's id is needed next. Apps go only to rules that have been read back.
+            replan = (
+                change.action == "create_policy"
+                or index in route.checkpoints
+                or (last and bool(route.arrivals))
+            )
+            summary = change.summary + reasons.get(step.goal.ref, "")
+            stages += [[one] for one in (*room, replace(change, replan=replan, summary=summary, alert=alert))]
+        stages.append([replace(self._attach(app, states[-1][0]), alert=alert) for app in route.arrivals])
+        self._queue([stage for stage in stages if stage], enforce, route.hold)
+
+    def _queue(self, stages: Sequence[Sequence[Change]], enforce: bool, hold: str) -> None:
+        if stages and self.all and enforce:
+            # This route's priorities assume one outcome of the last, which may be held or refused.
+            self.all[-1] = replace(self.all[-1], replan=True)
+        needs: tuple[str, ...] = ()
+        for stage in stages:
+            number = len(self.all)
+            self.all += [
+                replace(
+                    change, target=self._unique(change), enforce=enforce, hold=hold, stage=number, needs=needs
+                )
+                for change in stage
+            ]
+            needs = tuple(change.id for change in self.all[number:])
+
+    def _unique(self, change: Change) -> str:
+        self._uses[change.id] += 1
+        return change.target if self._uses[change.id] == 1 else f"{change.target} ({self._uses[change.id]})"
+
+    def _step(self, step: Step, before: Items, after: Items, numbering: Dense | Gapped) -> list[Change]:
+        policy = next((policy for policy in before if policy.ref == step.parent), None)
+        was, order = siblings(before, step.parent), siblings(after, step.parent)
+        live = next((item for item in was if item.ref == step.goal.ref), None)
+        if live and step.verb in ("activate", "deactivate"):
+            return [self._switch(step.verb, policy, live)]
+        *room, (item, number) = numbering.write(step.goal.ref, order)
+        renumbered = [
+            self._change(
+                "renumber",
+                policy,
+                other,
+                "",
+                {"priority": other.priority},
+                {},
+                self._put(policy, other, lower),
+            )
+            for other, lower in room
+        ]
+        if live is None:
+            return [*renumbered, self._create(policy, item, number, _position(item, order))]
+        verb, details = "update", self._fields(live, item)
+        seen, goal = {"id": live.ref, **_shown(live)}, _shown(item)
+        if _position(live, was) != _position(item, order):
+            verb = "update" if details else "move"
+            details.append(f"position {_position(live, was)} → {_position(item, order)}")
+            seen["order"] = [other.name for other in was]
+        request = self._put(policy, item, number) | (_changed_at(live) if verb == "update" else {})
+        return [*renumbered, self._change(verb, policy, item, ", ".join(details), seen, goal, request)]
+
+    def _create(self, policy: Item | None, item: Item, number: int, position: int) -> Change:
+        request = self._put(policy, item, number) | {
+            "method": "POST",
+            "path": _collection(policy),
+            "params": {"activate": item.active},
+            "pin": rule_pin(policy.ref, item.name) if policy else policy_pin(item.ref.removeprefix(NEW)),
+        }
+        detail = "" if self._family.per_app and not policy else f"at position {position}"
+        return self._change("create", policy, item, detail, None, _shown(item), request)
+
+    def _switch(self, verb: str, policy: Item | None, item: Item) -> Change:
+        request = {"method": "POST", "path": _collection(policy) + path(item.ref, "lifecycle", verb)}
+        old, new = ("ACTIVE", "INACTIVE") if item.active else ("INACTIVE", "ACTIVE")
+        before, after = {"id": item.ref, "status": old}, {"status": new}
+        return self._change(
+            verb, policy, item, f"status {old} → {new}", before, after, request | _changed_at(item)
+        )
+
+    def _put(self, policy: Item | None, item: Item, number: int) -> Json:
+        body = {
+            field: value for field, value in without(item.document, *_READ_ONLY).items() if value is not None
+        }
+        body["type"] = self._family.rule_type if policy else self._family.policy_type
+        body["status"] = "ACTIVE" if item.active else "INACTIVE"
+        if policy or not self._family.per_app:
+            body["priority"] = number
+        return {"method": "PUT", "path": _collection(policy) + path(item.ref), "body": body}
+
+    def _change(
+        self, verb: str, policy: Item | None, item: Item, detail: str, before: Any, after: Any, request: Json
+    ) -> Change:
+        what = f'rule "{item.name}" of "{policy.name}"' if policy else f'policy "{item.name}"'
+        return Change(
+            action=f"{verb}_{'rule' if policy else 'policy'}",
+            target=f"{policy.name}/{item.name}" if policy else item.name,
+            summary=f"{verb} {what}" + (f" ({detail})" if detail else ""),
+            before=before,
+            after=after,
+            args=request,
+            enforce=False,
+            read_back=True,
+        )
+
+    def _attach(self, app: App, policy: Item) -> Change:
+        return Change(
+            action="attach_app",
+            target=app.label,
+            summary=f'put app "{app.label}" on policy "{policy.name}" (it was on {app.policy or "none"})',
+            before={"policy": app.policy},
+            after={"app": app.id, "policy": policy.name},
+            args={"method": "PUT", "path": path("apps", app.id, "policies", policy.ref)},
+            enforce=False,
+            read_back=True,
+        )
+
+    def _await(self, app: App) -> Change:
+        summary = f'wait for app "{app.label}" to move to its own policy'
+        args = {"app": app.id, "policy": app.policy}
+        return Change(
+            action=AWAIT_APP, target=app.label, summary=summary, args=args, enforce=False, replan=True
+        )
+
+    def _fields(self, live: Item, goal: Item) -> list[str]:
+        fields = [
+            f"{'.'.join(field)} {self._value(old)} → {self._value(new)}"
+            for field, old, new in differences(live.view, goal.view)
+        ]
+        rest = len(fields) - _FIELDS_SHOWN
+        return fields[:_FIELDS_SHOWN] + [f"and {rest} more"] * (rest > 0)
+
+    def _value(self, value: Any) -> str:
+        if value is None:
+            return "unset"
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = f"[{', '.join(self._names.get(item) or item for item in value)}]"
+        text = value if isinstance(value, str) else encode(value).decode()
+        return text if len(text) <= _VALUE_LENGTH else text[:_VALUE_LENGTH] + "…"
+
+
+def _shown(item: Item) -> Json:
+    return {field: value for field, value in item.view.items() if value}
+
+
+def _collection(policy: Item | None) -> str:
+    return path("policies", policy.ref, "rules") if policy else path("policies")
+
+
+def _position(item: Item, order: Items) -> int:
+    return [other.ref for other in order].index(item.ref) + 1
+
+
+def _changed_at(item: Item) -> Json:
+    updated = item.document.get("lastUpdated")
+    return {"changed_at": from_iso(updated)} if updated else {}

@@ -1,0 +1,136 @@
+"""Turns the live policies into config entries whose plan is empty, for `heeler import`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from heeler.concurrency import each
+from heeler.config.policies import SHORTHANDS, dig, has_shorthand
+from heeler.engine.pages import CheckpointedPages
+from heeler.engine.ports import Json
+from heeler.errors import Forbidden
+from heeler.kinds.policies.adoption import is_editable
+from heeler.kinds.policies.documents import canonical, nest, overlay, without
+from heeler.kinds.policies.families import FAMILIES, MFA_ENROLL, Family
+from heeler.kinds.policies.names import APP, GROUP, Reference, references, rewrite
+from heeler.kinds.policies.reading import Reader
+from heeler.kinds.policies.sources import Source, SweepSource
+from heeler.kinds.policies.state import Item, Items, denies
+from heeler.okta.client import OktaClient
+
+Naming = Callable[[Reference], str]
+
+
+async def export_policies(okta: OktaClient) -> list[Json]:
+    """The value of `okta.policies`. Things go by name, unless the name is ambiguous."""
+    source = SweepSource(okta, CheckpointedPages(okta.clock), {APP, GROUP})
+
+    async def read(family: Family) -> Items:
+        policies = list(filter(is_editable, await source.policies(family)))
+        return await Reader(source, (), {}).with_rules(policies)
+
+    families = dict(zip(FAMILIES.values(), await each(map(read, FAMILIES.values())), strict=True))
+    everything = [(family, policy) for family, policies in families.items() for policy in policies]
+    attached = {
+        policy.ref: await source.apps_on(policy.ref) for family, policy in everything if family.per_app
+    }
+    ids = {Reference(APP, id) for apps in attached.values() for id in apps} | {
+        reference
+        for _, policy in everything
+        for item in (policy, *policy.rules)
+        for reference in references(item.view["conditions"])
+    }
+    names = dict(zip(ids, await each(_name(source, id) for id in ids), strict=True))
+    namesakes = Counter((family, policy.name) for family, policy in everything)
+    return [
+        entry_for(
+            family,
+            policy,
+            names.__getitem__,
+            sorted(attached.get(policy.ref, ())),
+            namesakes[family, policy.name] > 1,
+        )
+        for family, policy in everything
+    ]
+
+
+async def _name(source: Source, id: Reference) -> str:
+    try:
+        record = await source.by_id(*id)
+        unique = record and len(await source.by_name(Reference(id.type, record[1]))) == 1
+    except Forbidden:
+        return id.name
+    return str(record[1]) if record and unique and record[1] == record[1].strip() else id.name
+
+
+def entry_for(
+    family: Family, policy: Item, name: Naming, apps: Sequence[str] = (), namesake: bool = False
+) -> Json:
+    entry: Json = {"name": policy.name, "kind": family.kind}
+    if namesake:
+        entry["id"] = policy.ref
+    if policy.system:
+        entry["default"] = True
+    else:
+        entry |= _status(policy) | _conditions(policy, name, lambda field: field == "groups")
+        if policy.view["description"]:
+            entry["description"] = policy.view["description"]
+    entry |= _settings(family, policy.document.get("settings") or {})
+    if apps:
+        entry["apps"] = sorted(name(Reference(APP, id)) for id in apps)
+    entry["rules"] = [
+        {
+            "name": rule.name,
+            **_status(rule),
+            **_conditions(rule, name, lambda field: has_shorthand(family.kind, field)),
+            "actions": _actions(rule),
+        }
+        for rule in policy.rules
+        if not rule.system
+    ]
+    for rule in policy.rules:
+        if rule.system and family is not MFA_ENROLL:
+            entry["catch_all"] = (
+                "deny" if family.per_app and denies(family, rule.actions) else {"actions": _actions(rule)}
+            )
+    return entry
+
+
+def _status(item: Item) -> Json:
+    return {} if item.active else {"active": False}
+
+
+def _actions(rule: Item) -> Json:
+    """Each action keeps its `access`, even at the default: the config requires it."""
+    actions = rule.document.get("actions") or {}
+    access = {name: {"access": action["access"]} for name, action in actions.items() if dig(action, "access")}
+    return overlay(access, rule.actions)
+
+
+def _conditions(item: Item, name: Naming, may_shorten: Callable[[str], bool]) -> Json:
+    conditions = rewrite(item.view["conditions"], name)
+    fields: Json = {}
+    for field, path in SHORTHANDS.items():
+        if (names := dig(conditions, *path)) and may_shorten(field):
+            fields[field] = sorted(names)
+            conditions = overlay(conditions, nest(path, None))
+    if "zones" in fields and conditions["network"].get("connection") == "ZONE":
+        conditions = overlay(conditions, {"network": {"connection": None}})
+    return fields | ({"conditions": rest} if (rest := canonical(conditions)) else {})
+
+
+def _settings(family: Family, live: Json) -> Json:
+    """Settings compare field by field, so one left out would go unguarded: all that are set are kept."""
+    listed: list[Any] = live.get("authenticators") or []
+    repeats = Counter(entry["key"] for entry in listed)
+    levels: Json = {}
+    detailed = []
+    for entry in map(canonical, listed):
+        level = dig(entry, "enroll", "self")
+        if without(entry, "key") == {"enroll": {"self": level}} and repeats[entry["key"]] == 1:
+            levels[entry["key"]] = level.lower()
+        elif "id" in entry or repeats[entry["key"]] == 1:
+            detailed.append(entry)
+    settings = canonical(without(live, "authenticators", *(["type"] if family is MFA_ENROLL else [])))
+    settings |= {"authenticators": detailed} if detailed else {}
+    return {field: value for field, value in (("authenticators", levels), ("settings", settings)) if value}

@@ -1,0 +1,304 @@
+"""Turns one entry into the policy that Okta should hold, built on the live one so that the rest survives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from heeler.config.policies import CatchAll, Rule, dig
+from heeler.engine.plan import Alert, digest
+from heeler.engine.ports import Json
+from heeler.kinds.policies.adoption import Wanted, adopt, policy_pin, rule_pin
+from heeler.kinds.policies.authenticators import Enrollment, Unavailable, switched_off
+from heeler.kinds.policies.conditions import GROUPS
+from heeler.kinds.policies.documents import Path, nest, overlay
+from heeler.kinds.policies.effective import everyone_of
+from heeler.kinds.policies.families import MFA_ENROLL
+from heeler.kinds.policies.names import APP, Reference, conditions_of
+from heeler.kinds.policies.observation import App, Declared, Observed
+from heeler.kinds.policies.state import NEW, Item, Items, Place, denies, expected_catch_all
+from heeler.kinds.policies.steps import interleave
+
+_TWO_FACTORS = {"type": "ASSURANCE", "factorMode": "2FA"}
+_ANYWHERE = {"network": {"connection": "ANYWHERE"}}
+# When these are not sent, Okta picks a value that varies by org, so the live one stands.
+_OKTA_PICKS: tuple[Path, ...] = (("signon", "primaryFactor"), ("selfServicePasswordReset", "requirement"))
+
+
+class Goal:
+    """One entry against the live org. `policy` is None when nothing may be written for it."""
+
+    def __init__(self, declared: Declared, observed: Observed, above: Sequence[str]) -> None:
+        """`above` is the handles of the entries that take precedence."""
+        self.entry, self.enforce, self._where = declared
+        self._observed = observed
+        self._family = observed.scope.family
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.alerts: list[Alert] = []
+        self.pins: Json = {}
+        self._incomplete = False
+
+        handle = self.entry.handle
+        self.live = next(
+            (item for item in observed.policies if item.ref == observed.adopted.get(handle)), None
+        )
+        self.ref = self.live.ref if self.live else NEW + handle
+        self._declared = digest(self.entry.model_dump(exclude={"mode"}, exclude_defaults=True), above)
+        self._verified = observed.memory.get(self._verified_pin) or [None, None]
+        # Okta has matched this very entry before, so any difference is someone's doing.
+        self.is_repair = self._verified[0] == self._declared
+        self.policy = self._build()
+        self.arrivals = self._arrivals()
+
+    @property
+    def restores(self) -> bool:
+        """Whether it leads to just the effective state that was last verified."""
+        return bool(self.is_repair and self._verified[1] == self._effective())
+
+    def memory(self, *, in_sync: bool) -> Json:
+        verified = [self._declared, self._effective()] if in_sync and not self.problems else self._verified
+        return {**self.pins, self._verified_pin: verified}
+
+    @property
+    def _verified_pin(self) -> str:
+        return f"verified:{self.entry.handle}"
+
+    def _effective(self) -> str | None:
+        if self.policy is None:
+            return None
+        settings = dict(self.policy.view["settings"])
+        # Okta lists an authenticator that a policy leaves out as not allowed.
+        listed = settings.pop("authenticators", {})
+        allowed = {
+            key: entry for key, entry in listed.items() if dig(entry, "enroll", "self") != "NOT_ALLOWED"
+        }
+        rules = [(rule.view["conditions"], rule.actions) for rule in self.policy.rules if rule.active]
+        apps = self._observed.attached | {app.id for app in self._observed.apps.values()}
+        return digest(self.policy.view["conditions"], settings, allowed, rules, sorted(apps))
+
+    def _problem(self, message: str, *, incomplete: bool = True) -> None:
+        self.problems.append(f'{self._where}: policy "{self.entry.name}": {message}')
+        self._incomplete |= incomplete
+
+    def _build(self) -> Item | None:
+        if reason := self._observed.unadoptable.get(self.entry.handle):
+            self._problem(reason)
+            return None
+        base = self.live or self._unborn()
+        if self.live:
+            self.pins[policy_pin(self.entry.handle)] = self.live.ref
+        document = self._document(base)
+        rules = self._rules(base)
+        # Part of a new config could give access that neither it nor the old one gives.
+        if document is None or (self._incomplete and not self.is_repair):
+            return None
+        if self.entry.active and not any(rule.active for rule in rules):
+            self.notes.append(f'policy "{self.entry.name}" has no active rule, so Okta never applies it')
+        return replace(base.holding(document), active=self.entry.active or base.system, rules=rules)
+
+    def _unborn(self) -> Item:
+        policy = Item.unborn(self.entry.handle, name=self.entry.name)
+        if self._family.per_app:
+            return replace(policy, rules=(expected_catch_all(),))
+        everyone = nest((*GROUPS, "include"), [everyone_of(self._observed.policies)])
+        return policy.holding({**policy.document, "conditions": everyone})
+
+    def _document(self, base: Item) -> Json | None:
+        entry, document = self.entry, dict(base.document)
+        enrollment = self._enrollment()
+        cautious = enrollment is not None and enrollment.lacks_required and not self.is_repair
+        if enrollment:
+            document["settings"] = enrollment.settings(document.get("settings"), cautious=cautious)
+        elif entry.settings:
+            document["settings"] = overlay(document.get("settings"), entry.settings)
+        if base.system:
+            return self._only_settings(base, document)
+        document["name"] = self._free_name(
+            entry.name, base, () if self._family.per_app else self._observed.policies
+        )
+        if entry.description is not None:
+            document["description"] = entry.description
+        named = conditions_of(entry)
+        if named is not None and not cautious and (conditions := self._resolve(named)) is not None:
+            document["conditions"] = overlay({"people": dig(document, "conditions", "people")}, conditions)
+            if "people" in conditions:
+                document["conditions"] = conditions
+        unsound = cautious or self._observed.names.problems_in(named)
+        return None if unsound and not self.live else document
+
+    def _only_settings(self, default: Item, document: Json) -> Json:
+        named = conditions_of(self.entry)
+        conditions = None if named is None else self._resolve(named)
+        if (
+            conditions is not None
+            and default.holding({**document, "conditions": conditions}).view["conditions"]
+            != default.view["conditions"]
+        ):
+            self._problem("a default policy covers everyone; take out `groups` and `conditions`")
+        return document
+
+    def _enrollment(self) -> Enrollment | None:
+        if self._family is not MFA_ENROLL:
+            return None
+        listed = {
+            key
+            for policy in self._observed.policies
+            for key in policy.view["settings"].get("authenticators", ())
+        }
+        enrollment = Enrollment(self.entry, self._observed.authenticators, listed)
+        for missing in enrollment.unavailable:
+            self._problem(missing.message, incomplete=False)
+            self._alert_if_required(missing)
+        return enrollment
+
+    def _alert_if_required(self, missing: Unavailable) -> None:
+        if missing.required and missing.known:
+            text = f'Policy "{self.entry.name}" ({self._where}) requires it, but {missing.message}.'
+            title = f"A required authenticator, {missing.key}, is switched off"
+            self.alerts.append(Alert(f"authenticator off {missing.key}", title, text))
+
+    def _resolve(self, named: Json) -> Json | None:
+        problems = self._observed.names.problems_in(named)
+        for problem in problems:
+            self._problem(problem)
+        return None if problems else self._observed.names.by_id(named)
+
+    def _free_name(self, name: str, item: Item, siblings: Items) -> str:
+        """Okta refuses a name twice, and that must not stop the repair of the rest."""
+        other = next((other for other in siblings if other.name == name and other.ref != item.ref), None)
+        if other is None or item.name == name:
+            return name
+        self._problem(
+            f'"{item.name}" cannot have its name "{name}" back; rename {other.ref} in Okta', incomplete=False
+        )
+        return item.name
+
+    def _rules(self, policy: Item) -> Items:
+        live = {rule.ref: rule for rule in policy.rules}
+        declared = self.entry.rules or ()
+        wanted = [
+            Wanted(rule.name, rule.name, self._observed.memory.get(rule_pin(policy.ref, rule.name)))
+            for rule in declared
+        ]
+        adopted, ambiguous = adopt(wanted, {ref: rule.name for ref, rule in live.items()})
+        self.pins |= {rule_pin(policy.ref, name): ref for name, ref in adopted.items() if self.live}
+        for name, ids in ambiguous.items():
+            self._problem(f'{len(ids)} rules are named "{name}" ({", ".join(ids)}); rename one in Okta')
+        built = [
+            self._rule(rule, live.get(adopted.get(rule.name, "")), policy.rules)
+            for rule in declared
+            if rule.name not in ambiguous
+        ]
+        ours = {rule.ref: rule for rule in built if rule}
+        spoken_for = ours.keys() | {ref for ids in ambiguous.values() for ref in ids}
+        others = [
+            ours.get(rule.ref, rule) if rule.system or rule.ref in spoken_for else self._foreign(policy, rule)
+            for rule in policy.rules
+            if rule.system or rule.ref not in ours
+        ]
+        others = list(self._with_catch_all(others))
+        fixed = [rule for rule in others if rule.place is Place.FIXED]
+        movable = [rule for rule in ours.values() if not rule.system]
+        return (
+            *interleave(movable, fixed, policy.rules, self._outranks),
+            *(rule for rule in others if rule.place is Place.FREE),
+        )
+
+    def _outranks(self, kept: Item, ours: Item) -> bool:
+        return not kept.system and (denies(self._family, kept.actions) or not ours.ref.startswith(NEW))
+
+    def _rule(self, rule: Rule, live: Item | None, siblings: Items) -> Item | None:
+        base = live or Item.unborn(rule.name, name=rule.name)
+        named = conditions_of(rule)
+        actions = self._actions(rule.actions, live)
+        if base.system:
+            if named or not rule.active or self.entry.catch_all:
+                self._problem(
+                    f'"{rule.name}" is Okta\'s own last rule: give its actions once, and nothing else'
+                )
+            return base.holding({**base.document, "actions": actions})
+        conditions = self._resolve(overlay(_ANYWHERE, named or {}))
+        document = {**base.document, "name": self._free_name(rule.name, base, siblings), "actions": actions}
+        if conditions is None or actions is None:
+            return live and replace(live.holding(document), active=live.active and rule.active)
+        return replace(base.holding({**document, "conditions": conditions}), active=rule.active)
+
+    def _actions(self, declared: Json, live: Item | None) -> Json | None:
+        """The actions to send. While they ask for an authenticator that is off, the live ones stand."""
+        now = live.document.get("actions") if live else None
+        actions: Json | None = _completed(declared, now)
+        unchanged = live is not None and live.holding({"actions": actions}).actions == live.actions
+        for missing in switched_off(declared, self._observed.authenticators):
+            self._alert_if_required(missing)
+            if not unchanged:
+                self._problem(missing.message)
+                actions = now
+        return actions
+
+    def _with_catch_all(self, rules: list[Item]) -> Iterator[Item]:
+        catch_all = self.entry.catch_all
+        if catch_all and not any(rule.system for rule in rules):
+            self._problem("only the default policy of this kind has a catch-all rule; take out `catch_all`")
+        for rule in rules:
+            if catch_all and rule.system:
+                yield rule.holding({**rule.document, "actions": self._catch_all(catch_all, rule)})
+            else:
+                yield rule
+
+    def _catch_all(self, catch_all: CatchAll, live: Item) -> Json | None:
+        if catch_all.actions is not None:
+            return self._actions(catch_all.actions, live)
+        actions = live.document.get("actions")
+        if catch_all.access == "deny":
+            return overlay(actions, {"appSignOn": {"access": "DENY"}})
+        if dig(actions, "appSignOn", "verificationMethod", "type") != "ASSURANCE":
+            actions = None
+        return overlay(actions, {"appSignOn": {"access": "ALLOW", "verificationMethod": _TWO_FACTORS}})
+
+    def _foreign(self, policy: Item, rule: Item) -> Item:
+        if self.entry.rules is None:
+            return rule
+        prefix = rule_pin(policy.ref)
+        retired = {
+            pin: ref
+            for pin, ref in self._observed.memory.items()
+            if pin.startswith(prefix) and ref == rule.ref
+        }
+        if rule.active and retired:
+            self.pins |= retired
+        elif rule.active and denies(self._family, rule.actions):
+            self.alerts.append(foreign_deny_alert(f'rule "{rule.name}" in policy "{self.entry.name}"', rule))
+            self.notes.append(f'"{rule.name}", a DENY rule that is not in the config, is left in place')
+            return rule
+        elif rule.active and self.entry.foreign_rules == "keep":
+            return rule
+        return replace(rule, active=False, place=Place.FREE)
+
+    def _arrivals(self) -> list[App]:
+        for name in self.entry.apps or ():
+            if problem := self._observed.names.problems.get(Reference(APP, name)):
+                self._problem(problem, incomplete=False)
+        if self.policy is None or self._incomplete:
+            return []
+        return list({app.id: app for app in self._observed.apps.values() if app.policy != self.ref}.values())
+
+
+def _completed(declared: Json, live: Json | None) -> Json:
+    actions = declared
+    if (
+        dig(declared, "appSignOn", "verificationMethod", "type") in (None, "ASSURANCE")
+        and "appSignOn" in declared
+    ):
+        actions = overlay({"appSignOn": {"verificationMethod": _TWO_FACTORS}}, actions)
+    for path in _OKTA_PICKS:
+        if path[0] in declared and dig(declared, *path) is None and (picked := dig(live, *path)):
+            actions = overlay(actions, nest(path, picked))
+    return actions
+
+
+def foreign_deny_alert(what: str, item: Item) -> Alert:
+    return Alert(
+        f"foreign deny {item.ref}",
+        f"Someone added a DENY: {what}",
+        f"The {what} is not in the config. It may be a response to an incident, so Heeler leaves it "
+        "where it is. Add it to the config, or remove it in Okta.",
+    )

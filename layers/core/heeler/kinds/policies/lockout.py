@@ -1,0 +1,186 @@
+"""Whether the protected admins can still sign in. Only their groups, ids and types are taken as known.
+
+An admin passes if, from any network and device, they meet a rule that they can be expected to satisfy, or
+one that asks no more than the rule which they meet today.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from heeler.config.policies import dig
+from heeler.engine.ports import Json
+from heeler.kinds.policies.conditions import GROUPS, USER_TYPE, USERS, Traits
+from heeler.kinds.policies.documents import leaves
+from heeler.kinds.policies.effective import Outcome, Prover, everyone_of
+from heeler.kinds.policies.families import APP_SIGN_ON, MFA_ENROLL, SESSION, Family
+from heeler.kinds.policies.state import Items, denies
+from heeler.kinds.policies.strictness import may_keep_out
+
+Objection = Callable[[Items], str]  # why a state might lock an admin out; empty if it cannot
+
+CONSOLE, DASHBOARD = "saasure", "okta_enduser"  # Okta's fixed names for the two apps that admins need
+# Authenticators, and their older names as factors, that are not bound to a device.
+WEAK_AUTHENTICATORS = {
+    "okta_password",
+    "security_question",
+    "okta_email",
+    "phone_number",
+    "okta_question",
+    "okta_sms",
+    "okta_call",
+}
+_ANY_DEVICE_WILL_DO = {"deviceBound", "userPresence", "reauthenticateIn", "required"}
+
+
+class Admin(NamedTuple):
+    login: str
+    traits: Traits
+
+
+class Admins(NamedTuple):
+    """The protected people who can sign in to Okta at all, and the policies that they depend on."""
+
+    people: Sequence[Admin]
+    enrollment: Items
+    sign_on: Mapping[str, Items]  # the present policy of the console and the dashboard, where it matters
+
+
+def no_objection(state: Items) -> str:
+    return ""
+
+
+def sign_in_objection(family: Family, today: Items, admins: Admins, *, console: bool) -> Objection:
+    """For the session policies, or the policy of an app that admins need."""
+    everyone = everyone_of(admins.enrollment)
+    checks = [_sign_in_check(family, today, admin, admins.enrollment) for admin in admins.people]
+    if not console:
+        return lambda state: _first(check(state) for check in checks)
+    provers = [Prover(family, everyone, admin.traits) for admin in admins.people]
+    unprotected = _unprotected_check(family, today, everyone)
+
+    def objection(state: Items) -> str:
+        if any(_admits(family, prover, state) for prover in provers):
+            return _first(check(state) for check in checks)
+        return _first(check(state) for check in (*checks, unprotected))
+
+    return objection
+
+
+def _sign_in_check(family: Family, today: Items, admin: Admin, enrollment: Items) -> Objection:
+    everyone = everyone_of(enrollment)
+    equipped = all(map(_equips, Prover(MFA_ENROLL, everyone, admin.traits).outcomes(enrollment)))
+    prover = Prover(family, everyone, admin.traits)
+    harm = prover.harm(
+        lambda new, old: (
+            may_keep_out(family, new.actions, old.actions)
+            and not (_ordinary(family, new.actions) and (equipped or _password_alone(new.actions)))
+        )
+    )
+
+    def objection(state: Items) -> str:
+        if not (found := prover.find(harm, state, today)):
+            return ""
+        if denies(family, found.actions):
+            return f"{admin.login} could be locked out by {found.label}"
+        return f"{admin.login} could be locked out: Heeler cannot tell that they can satisfy {found.label}"
+
+    return objection
+
+
+def _unprotected_check(family: Family, today: Items, everyone: str | None) -> Objection:
+    cure = "and `protect` names no active Okta user who could get in; add an admin to `protect`"
+    if family is SESSION:
+        # Session policies cover every app, so only one that denies the whole org counts against the console.
+        nobody: frozenset[str] = frozenset()
+        anyone = Prover(family, everyone, {GROUPS: nobody, USERS: nobody, USER_TYPE: nobody})
+        reason = f"admins could be locked out: this denies Everyone, {cure}"
+        return lambda state: reason if _admits(family, anyone, today) > _admits(family, anyone, state) else ""
+    prover = Prover(family, everyone)
+    harm = prover.harm(lambda new, old: may_keep_out(family, new.actions, old.actions))
+
+    def objection(state: Items) -> str:
+        found = prover.find(harm, state, today)
+        return f"admins could be locked out: {found.label} narrows the Admin Console, {cure}" if found else ""
+
+    return objection
+
+
+def enrollment_objection(today: Items, admins: Admins) -> Objection:
+    checks = [_enrollment_check(today, admin, admins.sign_on.get(CONSOLE, ())) for admin in admins.people]
+    return lambda state: _first(check(state) for check in checks)
+
+
+def _enrollment_check(today: Items, admin: Admin, console: Items) -> Objection:
+    everyone = everyone_of(today)
+    demands = [outcome.actions for outcome in Prover(APP_SIGN_ON, everyone, admin.traits).outcomes(console)]
+    any_factor_will_do = all(denies(APP_SIGN_ON, rule) or _ordinary(APP_SIGN_ON, rule) for rule in demands)
+
+    def worse(new: Outcome, old: Outcome) -> bool:
+        withdrawn = _offered(old.settings) - _offered(new.settings)
+        if _never_enrolls(new):
+            newly_required = _offered(new.settings, "REQUIRED") - _offered(old.settings, "REQUIRED")
+            return bool(withdrawn or newly_required) or not _never_enrolls(old)
+        return bool(withdrawn) and ("okta_password" in withdrawn or not (any_factor_will_do and _equips(new)))
+
+    prover = Prover(MFA_ENROLL, everyone, admin.traits)
+    harm = prover.harm(worse)
+
+    def objection(state: Items) -> str:
+        if not (found := prover.find(harm, state, today)):
+            return ""
+        return f"{admin.login} could be locked out: {found.label} may leave them no usable authenticator"
+
+    return objection
+
+
+def _first(reasons: Iterable[str]) -> str:
+    return next(filter(None, reasons), "")
+
+
+def _admits(family: Family, prover: Prover, state: Items) -> bool:
+    return any(not denies(family, outcome.actions) for outcome in prover.outcomes(state))
+
+
+def _offered(settings: Json, *levels: str) -> set[str]:
+    entries = {**settings.get("factors", {}), **settings.get("authenticators", {})}
+    return {
+        key
+        for key, entry in entries.items()
+        if dig(entry, "enroll", "self") in (levels or ("REQUIRED", "OPTIONAL"))
+    }
+
+
+def _never_enrolls(outcome: Outcome) -> bool:
+    return str(dig(outcome.actions, "enroll", "self")).startswith("NEVER")
+
+
+def _equips(outcome: Outcome) -> bool:
+    """Whether an enrollment policy lets someone set up a device-bound second factor as they sign in."""
+    return not _never_enrolls(outcome) and bool(_offered(outcome.settings) - WEAK_AUTHENTICATORS)
+
+
+def _password_alone(actions: Json) -> bool:
+    method = dig(actions, "appSignOn", "verificationMethod") or {}
+    one_factor = method.get("factorMode", "1FA") == "1FA" and "constraints" not in method
+    return one_factor and not dig(actions, "signon", "requireFactor")
+
+
+def _ordinary(family: Family, actions: Json) -> bool:
+    """Whether a password and any one device-bound authenticator satisfy these actions."""
+    if dig(actions, family.gate, "access") != "ALLOW":
+        return False
+    method = dig(actions, family.gate, "verificationMethod") or {}
+    choices = method.get("constraints") or [{}]
+    return method.get("type", "ASSURANCE") == "ASSURANCE" and any(map(_ordinary_constraint, choices))
+
+
+def _ordinary_constraint(constraint: Json) -> bool:
+    return all(
+        path[-1] in _ANY_DEVICE_WILL_DO
+        or (path == ("knowledge", "types") and "password" in value)
+        or (
+            path == ("possession", "excludedAuthenticationMethods")
+            and all(dig(method, "key") in WEAK_AUTHENTICATORS for method in value)
+        )
+        for path, value in leaves(constraint)
+    )

@@ -1,0 +1,74 @@
+"""What a key is about, and all that was read for it. The planner takes nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
+
+from heeler.config.policies import Baseline, Policy, dig
+from heeler.engine.ports import Json
+from heeler.kinds.policies.families import Family
+from heeler.kinds.policies.lockout import Admins
+from heeler.kinds.policies.names import Resolved
+from heeler.kinds.policies.state import Items
+
+
+class App(NamedTuple):
+    id: str
+    label: str
+    name: str
+    policy: str  # its sign-on policy's id
+
+    @classmethod
+    def read(cls, app: Json) -> Self:
+        policy = str(dig(app, "_links", "accessPolicy", "href") or "").rpartition("/")[2]
+        return cls(app["id"], app.get("label") or app["id"], app.get("name", ""), policy)
+
+
+class Declared(NamedTuple):
+    entry: Policy
+    enforce: bool
+    where: str
+
+
+class DeclaredBaseline(NamedTuple):
+    entry: Baseline
+    enforce: bool
+    where: str
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of the config that one key keeps."""
+
+    key: str
+    family: Family
+    policies: Sequence[Declared] = ()
+    baselines: Sequence[DeclaredBaseline] = ()
+    undeclared: str = ""  # the id of the one undeclared app sign-on policy that the key is about
+    claimed_apps: frozenset[str] = frozenset()  # every app that an enforced entry lists
+
+
+@dataclass
+class Observed:
+    scope: Scope
+    memory: Json
+    failure: str = ""  # why a sweep could not read it
+    policies: Items = ()  # all of the family, or the key's one app sign-on policy
+    adopted: Mapping[str, str] = field(default_factory=dict)  # ids by handle
+    unadoptable: Mapping[str, str] = field(default_factory=dict)  # reasons by handle
+    pins: Json = field(default_factory=dict)  # exemptions from baselines, and the like
+    names: Resolved = field(default_factory=Resolved)
+    authenticators: Sequence[Json] = ()
+    apps: Mapping[str, App] = field(default_factory=dict)  # the declared ones, by their name in the config
+    attached: frozenset[str] = frozenset()  # the ids of all apps on the policy now
+    vacated: tuple[str, ...] = ()  # keys of the policies that declared apps have yet to leave
+    # Read only when a plan turns out to need them.
+    guests: Sequence[App] | None = None  # the attached apps that the entry does not list
+    admins: Admins | None = None
+
+
+class Unread(Exception):
+    """The planner needs a part of the observation that is read on demand."""
+
+    def __init__(self, part: Literal["guests", "admins"]) -> None:
+        self.part = part

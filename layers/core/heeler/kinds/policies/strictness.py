@@ -1,0 +1,97 @@
+"""Whether one set of actions or settings asks at least as much as another. What is not known is not."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from heeler.engine.ports import Json
+from heeler.kinds.policies.documents import DEFAULT_REAUTHENTICATION, Difference, differences, seconds
+from heeler.kinds.policies.families import Family
+from heeler.kinds.policies.state import denies
+
+Compare = Callable[[Any, Any], bool]  # takes (one, other), which differ; None is Okta's default
+
+
+def _is(*strictest: object) -> Compare:
+    return lambda one, _: one in strictest
+
+
+def _shorter(default: str) -> Compare:
+    def compare(one: Any, other: Any) -> bool:
+        first, second = seconds(str(one or default)), seconds(str(other or default))
+        return first is not None and second is not None and first <= second
+
+    return compare
+
+
+def _lower(default: int = 0) -> Compare:
+    """For limits, where 0 means none."""
+
+    def limit(value: Any) -> Any:
+        return (default if value is None else value) or math.inf
+
+    return lambda one, other: _numbers(one, other) and limit(one) <= limit(other)
+
+
+def _higher(one: Any, other: Any) -> bool:
+    return _numbers(one, other) and (one or 0) >= (other or 0)
+
+
+def _numbers(*values: object) -> bool:
+    return all(isinstance(value, int | None) for value in values)
+
+
+def _fewer_alternatives(one: Any, other: Any) -> bool:
+    return other is None or (isinstance(one, list) and all(choice in other for choice in one))
+
+
+def _enrollment(one: Any, other: Any) -> bool:
+    return other == "OPTIONAL" or {one, other} in ({"CHALLENGE", "LOGIN"}, {None, "NOT_ALLOWED"})
+
+
+_FOREVER = "P99999D"
+# These decide how often people sign in, and keep nobody out.
+_FREQUENCIES: dict[str, Compare] = {
+    "reauthenticateIn": _shorter(DEFAULT_REAUTHENTICATION),
+    "inactivityPeriod": _shorter(_FOREVER),
+    "postAuth": _is(None),
+    "postAuthPromptFrequency": _shorter(_FOREVER),
+    "maxSessionIdleMinutes": _lower(120),
+    "maxSessionLifetimeMinutes": _lower(),
+    "factorLifetime": _lower(),
+    "factorPromptMode": _is("ALWAYS"),
+    "usePersistentCookie": _is(None),
+    "rememberDeviceByDefault": _is(None),
+}
+_FIELDS: dict[str, Compare] = {
+    **_FREQUENCIES,
+    "factorMode": lambda one, other: (one, other) == ("2FA", "1FA"),
+    "constraints": _fewer_alternatives,
+    "chains": lambda one, other: other is not None and _fewer_alternatives(one, other),
+    "requireFactor": _is(True),
+    "primaryFactor": lambda one, other: one == "PASSWORD_IDP" or other != "PASSWORD_IDP",
+    "access": _is(None),
+    "self": _enrollment,
+    "maxAttempts": _lower(),
+    "maxAgeDays": _lower(),
+    **dict.fromkeys(("minLength", "minLowerCase", "minUpperCase", "minNumber", "minSymbol"), _higher),
+    "historyCount": _higher,
+}
+
+
+def _stricter(difference: Difference) -> bool:
+    compare = _FIELDS.get(difference.path[-1])
+    return compare is not None and compare(difference.before, difference.after)
+
+
+def at_least_as_strict(family: Family, one: Json, other: Json) -> bool:
+    if denies(family, one) or denies(family, other):
+        return denies(family, one)
+    return all(map(_stricter, differences(one, other)))
+
+
+def may_keep_out(family: Family, one: Json, other: Json) -> bool:
+    """Whether someone who gets in under the actions `other` might not under `one`."""
+    if denies(family, one) or denies(family, other):
+        return not denies(family, other)
+    return not all(field.path[-1] in _FREQUENCIES or _stricter(field) for field in differences(other, one))
