@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from heeler_sandbox.okta import directory, events, expressions
-from heeler_sandbox.okta.call import LIFECYCLE, STATUS_AFTER, Call, Routes
+from heeler_sandbox.okta.call import LIFECYCLE, STATUS_AFTER, Call, Routes, json_response
 from heeler_sandbox.okta.documents import Json, dig, listed, text
 from heeler_sandbox.okta.errors import duplicate, for_status, invalid_field
 from heeler_sandbox.okta.org import GroupRule, Org, User
@@ -133,4 +133,4 @@ def delete_rule(call: Call, rule_id: str) -> web.Response:
             _grant(call.org, rule, group_id, user_id, member=False)
     call.org.group_rules.discard(rule_id)
     _log(call, "policy.rule.delete", rule)
-    return web.Response(status=202)
+    return json_response({}, 202)

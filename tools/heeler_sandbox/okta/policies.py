@@ -97,8 +97,10 @@ def _accepted(org: Org, doc: Json, body: Json) -> Json:
 
 def _render(org: Org, policy: Policy) -> Json:
     href, doc = org.href(f"policies/{policy.id}"), policy.doc
-    links = own_links(href, doc) | {"rules": link(f"{href}/rules", "GET", "POST")}
-    if org.features.policy_mappings_link and not doc["system"]:
+    fixed = policy.resource_type != "APP"
+    links = {"self": link(href, "GET")} if fixed else own_links(href, doc)
+    links["rules"] = link(f"{href}/rules", "GET", "POST")
+    if org.features.policy_mappings_link and not (doc["system"] or fixed):
         links["mappings"] = link(f"{href}/mappings", "GET", "POST")
     shown = {key: value for key, value in doc.items() if value or key != "description"} | {"_links": links}
     if policy.type == "MFA_ENROLL":

@@ -45,7 +45,7 @@ _BASE: dict[str, tuple[str, str, Json]] = {
     "locale": ("Locale", "READ_ONLY", {"format": "locale"}),
     "timezone": ("Time zone", "READ_ONLY", {"format": "timezone"}),
     "userType": ("User type", "READ_ONLY", {}),
-    "employeeNumber": ("Employee number", "READ_WRITE", {}),
+    "employeeNumber": ("Employee number", "READ_ONLY", {}),
     "costCenter": ("Cost center", "READ_ONLY", {}),
     "organization": ("Organization", "READ_ONLY", {}),
     "division": ("Division", "READ_ONLY", {}),

@@ -34,6 +34,8 @@ def _render(org: Org, user_type: UserType) -> Json:
         }
         for part, attributes in (("custom", user_type.custom), ("base", user_type.base))
     }
+    if not user_type.custom:
+        del definitions["custom"]["required"]
     return {
         "id": f"{org.url}/meta/schemas/user/{'default' if user_type.doc['default'] else user_type.schema_id}",
         "$schema": "http://json-schema.org/draft-04/schema#",
