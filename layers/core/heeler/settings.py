@@ -7,11 +7,25 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import orjson
 from pydantic import SecretStr
 
 from heeler.errors import Blocked
 from heeler.okta.credentials import OktaCredentials
 from heeler.rancher.client import RancherCredentials
+
+
+def settings_in(name: str, secret: SecretStr | None) -> dict[str, str]:
+    """On a stack, the same variables are the fields of a secret."""
+    if secret is None:
+        raise Blocked(f"The secret `{name}` does not exist. Create it under the stack's SecretPrefix")
+    try:
+        fields = orjson.loads(secret.get_secret_value())
+    except orjson.JSONDecodeError:
+        fields = None
+    if not isinstance(fields, dict):
+        raise Blocked(f'The secret `{name}` must be a JSON object: {{"{name.upper()}_...": "..."}}')
+    return {key: value for key, value in fields.items() if isinstance(value, str)}
 
 
 def okta_credentials(env: Mapping[str, str]) -> OktaCredentials:

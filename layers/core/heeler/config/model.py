@@ -1,5 +1,6 @@
 """The whole of `heeler.yaml`, and the checks that span its sections."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Self
 
@@ -56,6 +57,10 @@ class Config(Section):
     def version(self) -> str:
         """A short hash of the file."""
         return self._version
+
+    @staticmethod
+    def version_of(content: bytes) -> str:
+        return hashlib.sha256(content).hexdigest()[:12]
 
     def where(self, *path: str | int) -> str:
         """Names an entry for a message: `where("rancher", "access", 2)` gives "heeler.yaml:12"."""

@@ -164,6 +164,11 @@ class RancherSection(Section):
     access: Annotated[tuple[Grant, ...], OneOrMany] | None = None
     service_accounts: dict[AccountName, ServiceAccount] | None = None
 
+    @property
+    def manages_people(self) -> bool:
+        """Whether leavers are closed. A section that has only service accounts needs no Okta."""
+        return self.access is not None or bool({"principal", "okta_app"} & self.model_fields_set)
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         refuse([*self._template_problems(), *self._account_clashes()])

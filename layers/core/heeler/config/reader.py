@@ -1,6 +1,5 @@
 """Reads `heeler.yaml`, or says what is wrong with it, line by line."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ def read_config(content: bytes, name: str = "heeler.yaml") -> Config:
         problems = dict.fromkeys(_problem(document, details) for details in error.errors(include_url=False))
         raise ConfigError(sorted(problems, key=lambda problem: problem.line)) from None
     config._document = document
-    config._version = hashlib.sha256(content).hexdigest()[:12]
+    config._version = Config.version_of(content)
     return config
 
 

@@ -49,7 +49,8 @@ def held_alert(cause: str, plan: HeldPlan) -> Alert:
     return Alert(
         cause,
         f"Plan {plan.id} is held for approval",
-        f"{'; '.join([*effects, *others][:5])}.\nWhy: {'; '.join(reasons[:3])}.\n`heeler status` shows it whole.",
+        f"{'; '.join([*effects, *others][:5])}.\nWhy: {'; '.join(reasons[:3])}.\n"
+        "`heeler status` shows it whole.",
         command("approve", plan.id),
     )
 

@@ -10,7 +10,7 @@ import orjson
 
 from heeler.clock import Clock
 from heeler.concurrency import each
-from heeler.engine.kind import Page
+from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Blobs
 from heeler.engine.shelf import FORMAT
 from heeler.errors import CursorExpired, Retry
@@ -55,6 +55,10 @@ class CheckpointedPages:
         self._saving = asyncio.Lock()
         self._checkpoints = 0
         self.count = 0  # records read so far
+
+    def under(self, prefix: str) -> Pages:
+        """A share of these pages whose names cannot clash with another's."""
+        return _Share(self, prefix)
 
     async def restore(self) -> None:
         assert self._blobs is not None
@@ -116,3 +120,12 @@ class CheckpointedPages:
             await self._blobs.put(f"{self._prefix}{self._checkpoints:06d}", content)
             self._checkpoints += 1
             del self._unsaved[: len(pages)]
+
+
+@dataclass
+class _Share:
+    pages: Pages
+    prefix: str
+
+    async def read(self, name: str, fetch: Callable[[str | None], Awaitable[Page]]) -> list[Any]:
+        return await self.pages.read(f"{self.prefix}/{name}", fetch)

@@ -215,7 +215,7 @@ class Reconciliation:
         if verdict is not None:
             record.observed_at = self._observed_at
             await self._settle(verdict, outcome, now)
-        self._record = with_outcome(record, verdict and verdict.plan, outcome, engine.config, now)
+        self._record = with_outcome(record, verdict.plan if verdict else None, outcome, engine.config, now)
         await engine.forward(
             Hint(key, now, "forward", self._trigger.event, self._key, self._trigger.actor)
             for key in self._forward

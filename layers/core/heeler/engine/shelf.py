@@ -16,9 +16,7 @@ _MOST_SWAPS = 200
 T = TypeVar("T")
 
 
-@cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def pack(value: object) -> Json:

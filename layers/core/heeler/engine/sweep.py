@@ -168,7 +168,7 @@ class Sweep:
             self._progress.read = pages.count
 
     async def _feed_queue(self, deadline: float) -> None:
-        """A FIFO queue has no priorities, so it gets about one batch at a time: live events wait for no more."""
+        """A FIFO queue has no priorities, so it gets a batch at a time: live events wait for no more."""
         progress, reader = self._progress, batches.Batches(self._blobs)
         names = await self._blobs.names(progress.last_batch.rpartition("/")[0] + "/")
         outstanding: list[str] = []

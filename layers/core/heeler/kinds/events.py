@@ -179,8 +179,6 @@ def rancher_hints(request: Any, now: float) -> list[Hint]:
         return []
     version = _text(request, "oldObject", "metadata", "resourceVersion")
     detail = f"rancher {resource}/{namespace}/{name} {version}"[: 4 * _LONGEST_TEXT]
-    event_id, actor = _text(request, "uid"), _text(request, "userInfo", "username")
-    event = f"{resource}.{operation.lower()}"
-    return [
-        Hint(key, now, "rancher-hook", *(text[:_LONGEST_TEXT] for text in (event, event_id, actor)), detail)
-    ]
+    texts = f"{resource}.{operation.lower()}", _text(request, "uid"), _text(request, "userInfo", "username")
+    event, event_id, actor = (text[:_LONGEST_TEXT] for text in texts)
+    return [Hint(key, now, "rancher-hook", event, event_id, actor, detail)]

@@ -15,7 +15,8 @@ from heeler.clock import Clock
 from heeler.engine.ports import Json
 from heeler.errors import Blocked, HeelerError, Retry
 from heeler.hint import Hint
-from heeler.wiring import Heeler
+from heeler.wiring.app import Heeler
+from heeler.wiring.backfill import backfill
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Handlers:
         if not isinstance(event, dict):
             raise Blocked('The event must be a JSON object, such as {} or {"dry_run": true}.')
         try:
-            return self._run(self._heeler.backfill(event, self._deadline(context)), context)
+            return self._run(backfill(self._heeler, event, self._deadline(context)), context)
         except HeelerError as error:
             # The caller gets only the name of the class, and knows these three.
             known = next(kind for kind in (Retry, Blocked, HeelerError) if isinstance(error, kind))

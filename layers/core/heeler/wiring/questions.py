@@ -1,0 +1,26 @@
+"""What the command line asks of Okta and Rancher. The answer is the same in process and from a stack."""
+
+from heeler.config.model import Config
+from heeler.engine.pages import CheckpointedPages
+from heeler.engine.ports import Json
+from heeler.errors import Blocked
+from heeler.wiring.app import Heeler
+
+
+async def answer(
+    heeler: Heeler, config: Config | None, question: Json, pages: CheckpointedPages | None = None
+) -> Json:
+    """`question["ask"]` names the command, and the rest are its arguments. `pages.count` shows progress."""
+    await heeler.clients.refresh()
+    pages = pages or CheckpointedPages(heeler.clock)
+    match question.get("ask"):
+        case "plan":
+            return (await heeler.preview(_required(config), pages)).as_json()
+        case unknown:
+            raise Blocked(f"This stack does not know `{unknown}`. Deploy the release that the CLI is from.")
+
+
+def _required(config: Config | None) -> Config:
+    if config is None:
+        raise Blocked("The stack has no config yet. Run `heeler push --stack NAME`.")
+    return config

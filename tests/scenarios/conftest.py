@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.world import FEEDS, open_world
+
+
+@pytest.fixture
+async def world():
+    async with open_world() as world:
+        yield world
+
+
+@pytest.fixture(params=FEEDS)
+def feed(request):
+    return request.param
