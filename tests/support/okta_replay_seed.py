@@ -20,6 +20,7 @@ from tests.support.okta_replay_scenario import SORTS, before, linked_id, pair_or
 # An org has the feature if any reply shows the field.
 FEATURE_FIELDS = {
     "realms": "realmId",
+    "attribute_masters": "master",
     "reset_factors_link": "resetFactors",
     "group_owners_link": "owners",
     "policy_mappings_link": "mappings",

@@ -1,5 +1,7 @@
 """/authenticators, and /org/factors, which is what older policies choose from."""
 
+from copy import deepcopy
+
 from heeler_sandbox.okta.call import LIFECYCLE, STATUS_AFTER, Call, Routes
 from heeler_sandbox.okta.documents import Json, choice, dig, lifecycle_link, link, merged, section, text
 from heeler_sandbox.okta.errors import OktaError, duplicate, invalid, not_found
@@ -21,8 +23,24 @@ TYPES = {
     "onprem_mfa": "security_key",
     "phone_number": "phone",
     "security_question": "security_question",
+    "smart_card_idp": "federated",
+    "symantec_vip": "security_key",
+    "tac": "tac",
     "webauthn": "security_key",
     "yubikey_token": "security_key",
+}
+SETTINGS: dict[str, Json] = {
+    "google_otp": {},
+    "okta_email": {"allowedFor": "recovery", "tokenLifetimeInMinutes": 5},
+    "okta_verify": {
+        "compliance": {"fips": "OPTIONAL"},
+        "channelBinding": {"style": "NUMBER_CHALLENGE", "required": "NEVER"},
+        "userVerification": "PREFERRED",
+        "userVerificationMethods": ["BIOMETRICS", "PIN"],
+        "appInstanceId": "",
+    },
+    "phone_number": {"allowedFor": "any"},
+    "security_question": {"allowedFor": "recovery"},
 }
 REPEATABLE = ("custom_app", "custom_otp", "external_idp")
 # key: (provider, factor type)
@@ -39,6 +57,9 @@ FACTORS = {
     "rsa_token": ("RSA", "token"),
     "yubikey_token": ("YUBICO", "token:hardware"),
     "duo": ("DUO", "web"),
+    "fido_u2f": ("FIDO", "u2f"),
+    "symantec_vip": ("SYMANTEC", "token"),
+    "hotp": ("CUSTOM", "token:hotp"),
 }
 
 
@@ -47,6 +68,8 @@ def new_authenticator(org: Org, body: Json, status: str) -> Json:
     if key not in REPEATABLE and any(other["key"] == key for other in org.authenticators.values()):
         raise duplicate("key")
     doc = org.new_doc("aut") | {"key": key, "type": TYPES[key], "status": status}
+    if key in SETTINGS:
+        doc["settings"] = deepcopy(SETTINGS[key])
     _configure(doc, body)
     org.authenticators[doc["id"]] = doc
     return doc

@@ -13,12 +13,15 @@ from heeler_sandbox.okta import events
 from heeler_sandbox.okta.documents import Json
 from heeler_sandbox.okta.errors import invalid_field, malformed
 from heeler_sandbox.okta.org import Caller, Org
+from heeler_sandbox.okta.table import Lagging
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Callable[..., Any])
 
 LIFECYCLE = "lifecycle/{action:activate|deactivate}"
 STATUS_AFTER = {"activate": "ACTIVE", "deactivate": "INACTIVE"}
+# The admin's calls are never delayed, yet on a real org each would arrive this many seconds after the last.
+ADMIN_ROUND_TRIP = 0.25
 
 
 @dataclass(slots=True)
@@ -55,6 +58,9 @@ class Call:
         except ValueError:
             raise invalid_field("limit", "The value must be a whole number") from None
         return min(asked if asked > 0 else default, most)
+
+    def stale(self, view: Lagging[T]) -> dict[str, T]:
+        return view.stale(self.org.now(), 0 if self.caller.product else ADMIN_ROUND_TRIP)
 
     def link(self, relation: str, **changes: str | None) -> None:
         query = {key: value for key, value in {**self.request.query, **changes}.items() if value is not None}

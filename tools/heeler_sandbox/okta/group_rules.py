@@ -41,6 +41,14 @@ def _render(org: Org, rule: GroupRule) -> Json:
     return rule.doc | {"status": rule.doc["status"] if valid else "INVALID", "allGroupsValid": valid}
 
 
+def _expanded(call: Call, rule: GroupRule) -> Json:
+    shown = _render(call.org, rule)
+    if call.query("expand") == "groupIdToGroupNameMap":
+        groups = filter(None, map(call.org.groups.get, dig(rule.doc, GROUPS)))
+        shown["_embedded"] = {"groupIdToGroupNameMap": {g.id: g.doc["profile"]["name"] for g in groups}}
+    return shown
+
+
 def _log(call: Call, event_type: str, rule: GroupRule) -> None:
     detail = {"policyType": "group_rule"}
     call.emit(event_type, events.target("PolicyRule", rule.doc["id"], rule.doc["name"], detail=detail))
@@ -78,7 +86,7 @@ def _inactive(call: Call, rule_id: str) -> GroupRule:
 @routes.on("GET", "groups/rules")
 def list_rules(call: Call) -> list[Json]:
     rules, keyword = call.org.group_rules.after(call.cursor), call.query("search").lower()
-    return call.page((_render(call.org, rule) for rule in rules if keyword in rule.doc["name"].lower()), 50)
+    return call.page((_expanded(call, rule) for rule in rules if keyword in rule.doc["name"].lower()), 50)
 
 
 @routes.on("POST", "groups/rules")
@@ -101,7 +109,7 @@ async def create_rule(call: Call) -> Json:
 
 @routes.on("GET", "groups/rules/{rule_id}")
 def get_rule(call: Call, rule_id: str) -> Json:
-    return _render(call.org, call.org.group_rules[rule_id])
+    return _expanded(call, call.org.group_rules[rule_id])
 
 
 @routes.on("PUT", "groups/rules/{rule_id}")

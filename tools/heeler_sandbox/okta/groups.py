@@ -112,7 +112,7 @@ def delete_group(call: Call, group_id: str) -> None:
 @routes.on("GET", "groups/{group_id}/users")
 def list_members(call: Call, group_id: str) -> list[Json]:
     org, group = call.org, call.org.groups[group_id]
-    stale = group.was_member.stale(org.now())
+    stale = call.stale(group.was_member)
     settled = (user_id for user_id in group.members.ids(call.cursor) if user_id not in stale)
     lingering = sorted(key for key, was in stale.items() if was and key > call.cursor and key in org.users)
     docs = (org.users[user_id].doc for user_id in heapq.merge(settled, lingering))

@@ -11,7 +11,7 @@ from heeler_sandbox.okta.table import Lagging
 
 def searched(call: Call, docs: Iterable[Json], index: Lagging[Json | None]) -> Iterator[Json]:
     """The matches in the search index, which runs behind the objects themselves."""
-    matches, stale = SEARCH.parse(call.query("search")), index.stale(call.org.now())
+    matches, stale = SEARCH.parse(call.query("search")), call.stale(index)
     indexed = (stale.get(doc["id"], doc) for doc in docs)
     return (doc for doc in indexed if doc and matches(doc))
 

@@ -12,8 +12,11 @@ AUTHENTICATORS = {
     "okta_email": ("Email", "ACTIVE", "OPTIONAL"),
     "okta_verify": ("Okta Verify", "ACTIVE", "OPTIONAL"),
     "okta_password": ("Password", "ACTIVE", "REQUIRED"),
+    "phone_number": ("Phone", "INACTIVE", None),
     "webauthn": ("Security Key or Biometric", "ACTIVE", None),
+    "security_question": ("Security Question", "INACTIVE", None),
 }
+ZONES = {"LegacyIpZone": "POLICY", "BlockedIpZone": "BLOCKLIST", "DefaultExemptIpZone": "POLICY"}
 ACTIVE_FACTORS = ("okta_otp", "okta_push", "okta_email", "okta_password", "fido_webauthn")
 DEFAULT_ACTIONS: dict[str, Json] = {
     "MFA_ENROLL": {"enroll": {"self": "CHALLENGE"}},
@@ -29,7 +32,7 @@ def furnish(org: Org) -> None:
     org.default_type_id = user_types.new_type(org, "user", "User", description, author).doc["id"]
     everyone = {"name": "Everyone", "description": "All users in your organization"}
     org.everyone_id = directory.new_group(org, everyone, "BUILT_IN").id
-    for name, usage in (("LegacyIpZone", "POLICY"), ("BlockedIpZone", "BLOCKLIST")):
+    for name, usage in ZONES.items():
         zones.new_zone(org, {"name": name, "type": "IP", "usage": usage}, system=True)
     for key, (name, status, _) in AUTHENTICATORS.items():
         new_authenticator(org, {"key": key, "name": name}, status)
@@ -57,7 +60,8 @@ def _add_apps(org: Org) -> None:
     for name, label in OKTA_APPS.items():
         app = apps.new_app(org, {"name": name, "label": label, "signOnMode": "OPENID_CONNECT"})
         app.policy_id = policies.new_policy(org, {"type": policies.APP_POLICY, "name": label}).id
-    policies.new_policy(org, {"type": policies.APP_POLICY, "name": "Any two factors"}, system=True)
+    default = {"name": "Any two factors", "description": "Require two factors to access."}
+    policies.new_policy(org, default | {"type": policies.APP_POLICY}, system=True)
     account = policies.new_policy(
         org, {"type": policies.APP_POLICY, "name": "Okta Account Management Policy"}
     )

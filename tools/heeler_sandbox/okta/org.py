@@ -128,6 +128,9 @@ class Org:
                 "analyticsCollectionEnabled": False,
                 "bugReportingEnabled": True,
                 "omEnabled": False,
+                "pssoEnabled": False,
+                "desktopMFAEnabled": False,
+                "itpEnabled": False,
             },
         }
         self.everyone_id = ""

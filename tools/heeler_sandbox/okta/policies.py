@@ -1,5 +1,7 @@
 """/policies, of the four types that decide who signs in and how."""
 
+from copy import deepcopy
+
 from heeler_sandbox.okta.call import LIFECYCLE, STATUS_AFTER, Call, Routes
 from heeler_sandbox.okta.documents import (
     Json,
@@ -26,6 +28,7 @@ routes = Routes("policies")
 APP_POLICY = "ACCESS_POLICY"
 LOG_TYPES = {"MFA_ENROLL": "OktaMfaEnroll", "OKTA_SIGN_ON": "OktaSignOn", "PASSWORD": "Password"}
 LONGEST_NAME = 50
+MOST_EMBEDDED_RULES = 20
 
 
 def policy_target(org: Org, policy: Policy) -> Json:
@@ -108,6 +111,10 @@ def _render(org: Org, policy: Policy) -> Json:
     return shown
 
 
+def render_rule(org: Org, policy: Policy, rule: Json) -> Json:
+    return rule | {"_links": own_links(org.href(f"policies/{policy.id}/rules/{rule['id']}"), rule)}
+
+
 def _editable(org: Org, policy_id: str) -> Policy:
     policy = org.policies[policy_id]
     if policy.resource_type != "APP":
@@ -121,6 +128,8 @@ def list_policies(call: Call) -> list[Json]:
     docs = siblings(org, policy_type) if policy_type == APP_POLICY else in_order(siblings(org, policy_type))
     docs = [doc for doc in docs if call.query("status") in ("", doc["status"])]
     docs = [doc for doc in docs if doc["name"].lower().startswith(call.query("q").lower())]
+    if app_id := call.query("resourceId"):
+        docs = [doc for doc in docs if doc["id"] == org.apps[app_id].policy_id]
     page = [_render(org, org.policies[doc["id"]]) for doc in call.page_in_order(docs)]
     if policy_type == APP_POLICY and org.features.policy_resource_type:
         for shown in page:
@@ -137,7 +146,27 @@ def create_policy(call: Call) -> Json:
 
 @routes.on("GET", "policies/{policy_id}")
 def get_policy(call: Call, policy_id: str) -> Json:
-    return _render(call.org, call.org.policies[policy_id])
+    policy = call.org.policies[policy_id]
+    shown = _render(call.org, policy)
+    if call.query("expand") == "rules":
+        if len(policy.rules) > MOST_EMBEDDED_RULES:
+            raise invalid_field("expand", f"At most {MOST_EMBEDDED_RULES} rules can be embedded")
+        rules = [render_rule(call.org, policy, rule) for rule in in_order(policy.rules.values())]
+        shown["_embedded"] = {"rules": rules}
+    return shown
+
+
+@routes.on("POST", "policies/{policy_id}/clone")
+def clone_policy(call: Call, policy_id: str) -> Json:
+    org, original = call.org, _editable(call.org, policy_id)
+    choice(original.doc, "type", [APP_POLICY])
+    clone = new_policy(org, original.doc | {"name": f"[cloned] {original.doc['name']}"[:LONGEST_NAME]})
+    clone.rules.discard(next(clone.rules.ids()))  # its own catch-all
+    for rule in original.rules.after():
+        copy = deepcopy(rule) | org.new_doc("rul")
+        clone.rules[copy["id"]] = copy
+    call.emit("policy.lifecycle.create", policy_target(org, clone))
+    return _render(org, clone)
 
 
 @routes.on("PUT", "policies/{policy_id}")

@@ -3,7 +3,7 @@
 from heeler_sandbox.okta.apps import render_app
 from heeler_sandbox.okta.call import Call, Routes
 from heeler_sandbox.okta.documents import Json, choice, link, text
-from heeler_sandbox.okta.errors import invalid
+from heeler_sandbox.okta.errors import invalid, not_found
 from heeler_sandbox.okta.org import App, Org
 from heeler_sandbox.okta.policies import APP_POLICY, policy_target
 
@@ -52,6 +52,24 @@ def create_mapping(call: Call, policy_id: str) -> Json:
     choice(body, "resourceType", ["APP"])
     assign_policy(call, text(body, "resourceId"), policy_id)
     return _mapping(call.org, call.org.apps[body["resourceId"]])
+
+
+def _mapped_app(org: Org, policy_id: str, mapping_id: str) -> App:
+    for app in _apps_of(org, policy_id):
+        if _mapping(org, app)["id"] == mapping_id:
+            return app
+    raise not_found(mapping_id, "PolicyMapping")
+
+
+@routes.on("GET", "policies/{policy_id}/mappings/{mapping_id}")
+def get_mapping(call: Call, policy_id: str, mapping_id: str) -> Json:
+    return _mapping(call.org, _mapped_app(call.org, policy_id, mapping_id))
+
+
+@routes.on("DELETE", "policies/{policy_id}/mappings/{mapping_id}")
+def delete_mapping(call: Call, policy_id: str, mapping_id: str) -> None:
+    """No event reports this. That the app falls back to the default policy is an assumption."""
+    _mapped_app(call.org, policy_id, mapping_id).policy_id = call.org.default_app_policy_id()
 
 
 @routes.on("GET", "policies/{policy_id}/app")

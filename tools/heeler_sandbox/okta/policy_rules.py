@@ -10,8 +10,8 @@ from heeler_sandbox.okta.policies import (
     LONGEST_NAME,
     check_unchanged,
     new_rule,
-    own_links,
     policy_target,
+    render_rule,
 )
 from heeler_sandbox.okta.priorities import (
     asked_priority,
@@ -34,10 +34,6 @@ def log_rule(call: Call, change: str, policy: Policy, rule: Json) -> None:
         event_type = f"application.policy.sign_on.{APP_LEVEL_EVENTS.get(change, 'update')}"
     about_rule = target("PolicyRule", rule["id"], rule["name"], policy.id, about_policy["detailEntry"])
     call.emit(event_type, about_policy, about_rule)
-
-
-def _render(org: Org, policy: Policy, rule: Json) -> Json:
-    return rule | {"_links": own_links(org.href(f"policies/{policy.id}/rules/{rule['id']}"), rule)}
 
 
 def _accepted(org: Org, policy: Policy, rule: Json, body: Json) -> Json:
@@ -73,7 +69,9 @@ def _default_rule_changes(policy: Policy, rule: Json, body: Json, fields: Json) 
 @routes.on("GET", "policies/{policy_id}/rules")
 def list_rules(call: Call, policy_id: str) -> list[Json]:
     policy = call.org.policies[policy_id]
-    return [_render(call.org, policy, rule) for rule in call.page_in_order(in_order(policy.rules.values()))]
+    return [
+        render_rule(call.org, policy, rule) for rule in call.page_in_order(in_order(policy.rules.values()))
+    ]
 
 
 @routes.on("POST", "policies/{policy_id}/rules")
@@ -86,13 +84,13 @@ def create_rule(call: Call, policy_id: str) -> Json:
     _place(policy, rule, body)
     policy.rules[rule["id"]] = rule
     log_rule(call, "add", policy, rule)
-    return _render(org, policy, rule)
+    return render_rule(org, policy, rule)
 
 
 @routes.on("GET", "policies/{policy_id}/rules/{rule_id}")
 def get_rule(call: Call, policy_id: str, rule_id: str) -> Json:
     policy = call.org.policies[policy_id]
-    return _render(call.org, policy, policy.rules[rule_id])
+    return render_rule(call.org, policy, policy.rules[rule_id])
 
 
 @routes.on("PUT", "policies/{policy_id}/rules/{rule_id}")
@@ -106,7 +104,7 @@ def replace_rule(call: Call, policy_id: str, rule_id: str) -> Json:
         _place(policy, rule, body)
     rule.update(fields, lastUpdated=org.timestamp())
     log_rule(call, "update", policy, rule)
-    return _render(org, policy, rule)
+    return render_rule(org, policy, rule)
 
 
 @routes.on("POST", f"policies/{{policy_id}}/rules/{{rule_id}}/{LIFECYCLE}")

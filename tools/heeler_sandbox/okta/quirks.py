@@ -12,6 +12,7 @@ class Quirks:
     search_lag: float = 0.05
     member_list_lag: float = 0.05
     log_lag: float = 0
+    log_window_lag: float = 1  # further, for a query with `until`: a moving time window loses events
 
     error_language: Literal["en", "it"] = "en"
     inactive_authenticator: Literal["drop", "refuse"] = "drop"
@@ -38,6 +39,7 @@ class Features:
     """Fields that replies hold in some orgs and releases, and not in others."""
 
     realms: bool = True
+    attribute_masters: bool = True
     reset_factors_link: bool = True
     group_owners_link: bool = True
     policy_mappings_link: bool = True

@@ -107,6 +107,8 @@ def _password(org: Org, conditions: Json, actions: Json) -> tuple[Json, Json]:
     actions = merged({name: {"access": "DENY"} for name in names}, actions)
     for name in names:
         choice(actions, f"{name}.access", ACCESS)
+    # A set, which Okta returns in no fixed order.
+    listed(actions, "selfServicePasswordReset.requirement.primary.methods", str).sort()
     return conditions, actions
 
 

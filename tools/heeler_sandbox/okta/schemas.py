@@ -24,12 +24,18 @@ def _find(org: Org, schema_id: str) -> UserType:
     raise not_found(schema_id, "UserSchema")
 
 
+def _shown(org: Org, definition: Json) -> Json:
+    return {
+        key: value for key, value in definition.items() if key != "master" or org.features.attribute_masters
+    }
+
+
 def _render(org: Org, user_type: UserType) -> Json:
     definitions = {
         part: {
             "id": f"#{part}",
             "type": "object",
-            "properties": attributes,
+            "properties": {name: _shown(org, definition) for name, definition in attributes.items()},
             "required": [name for name, definition in attributes.items() if definition.get("required")],
         }
         for part, attributes in (("custom", user_type.custom), ("base", user_type.base))

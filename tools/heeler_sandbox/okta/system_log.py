@@ -30,7 +30,8 @@ def list_events(call: Call) -> list[Json]:
     if since is None:
         since = (now if until is None else until) - 7 * DAY
     floor, position = _cursor(call) if call.cursor else (since, None)
-    kept = range(bisect_left(org.stored_at, max(floor, now - 90 * DAY)), bisect_right(org.stored_at, now))
+    newest = now if until is None else now - org.quirks.log_window_lag
+    kept = range(bisect_left(org.stored_at, max(floor, now - 90 * DAY)), bisect_right(org.stored_at, newest))
     size = min(call.limit(100, LARGEST_PAGE), call.page_size or LARGEST_PAGE)
     descending = call.query("sortOrder").upper() == "DESCENDING"
     call.link("self")

@@ -60,11 +60,14 @@ class Lagging(Generic[T]):
     def record(self, key: str, before: T, visible_at: float) -> None:
         self._before.setdefault(key, []).append((visible_at, before))
 
-    def stale(self, now: float) -> dict[str, T]:
-        """The value that a reader still sees, for each key where it is out of date."""
-        self._before = {
+    def stale(self, now: float, delay: float) -> dict[str, T]:
+        """The value that a reader arriving after `delay` still sees, for each key where it is out of date."""
+        self._before = self._unseen_at(now)
+        return {key: changes[0][1] for key, changes in self._unseen_at(now + delay).items()}
+
+    def _unseen_at(self, moment: float) -> dict[str, list[tuple[float, T]]]:
+        return {
             key: unseen
             for key, changes in self._before.items()
-            if (unseen := [change for change in changes if change[0] > now])
+            if (unseen := [change for change in changes if change[0] > moment])
         }
-        return {key: changes[0][1] for key, changes in self._before.items()}

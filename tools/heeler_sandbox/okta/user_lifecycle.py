@@ -23,7 +23,7 @@ def wrong_status() -> OktaError:
     return OktaError(403, "E0000038", "This operation is not allowed in the user's current status.")
 
 
-def _move(call: Call, user: User, status: str, event_type: str, **fields: str) -> None:
+def move(call: Call, user: User, status: str, event_type: str, **fields: str) -> None:
     org = call.org
     with directory.reporting_app_changes(org, call.caller, [user]):
         directory.change_user(org, user, status=status, statusChanged=org.timestamp(), **fields)
@@ -43,13 +43,13 @@ def activate(call: Call, user: User, *, send_email: bool) -> Json:
     credentials = user.doc["credentials"]
     ready = "password" in credentials or credentials["provider"]["type"] != "OKTA"
     status = "ACTIVE" if ready else "PROVISIONED"
-    _move(call, user, status, "user.lifecycle.activate", activated=call.org.timestamp())
+    move(call, user, status, "user.lifecycle.activate", activated=call.org.timestamp())
     return {} if ready else _invite(call, user, send_email=send_email)
 
 
 def _deactivate(call: Call, user: User) -> None:
     org = call.org
-    _move(call, user, "DEPROVISIONED", "user.lifecycle.deactivate")
+    move(call, user, "DEPROVISIONED", "user.lifecycle.deactivate")
     for app in org.apps.values():
         app.users.discard(user.id)
     if org.quirks.deactivation_touches_groups:
@@ -72,7 +72,7 @@ def reactivate_user(call: Call, key: str) -> Json:
     user = find_user(call, key)
     if user.status not in ("PROVISIONED", "RECOVERY"):
         raise wrong_status()
-    _move(call, user, "PROVISIONED", "user.lifecycle.reactivate")
+    move(call, user, "PROVISIONED", "user.lifecycle.reactivate")
     return _invite(call, user, send_email=call.flag("sendEmail", default=False))
 
 
@@ -91,7 +91,7 @@ def move_user(call: Call, key: str, action: str) -> Json:
     if user.status != before:
         cause = f"Cannot {action} a user that is not {before.lower()}"
         raise wrong_status() if action == "unlock" else invalid(f"{action}User", cause)
-    _move(call, user, after, event_type)
+    move(call, user, after, event_type)
     return {}
 
 

@@ -7,12 +7,8 @@ from heeler_sandbox.okta.org import Org, User, login_key
 
 ACTIONS = {
     "STAGED": ["activate"],
-    "PROVISIONED": [
-        "suspend",
-        "resetPassword",
-        "reactivate",
-        "deactivate",
-    ],  # suspend is refused all the same
+    # Suspending is offered, and refused all the same.
+    "PROVISIONED": ["suspend", "resetPassword", "reactivate", "deactivate"],
     "ACTIVE": ["suspend", "resetPassword", "deactivate"],
     "RECOVERY": ["suspend", "resetPassword", "reactivate", "deactivate"],
     "PASSWORD_EXPIRED": ["suspend", "resetPassword", "deactivate"],
@@ -20,7 +16,15 @@ ACTIONS = {
     "SUSPENDED": ["unsuspend", "deactivate"],
     "DEPROVISIONED": ["activate"],
 }
-PATHS = {"resetPassword": "reset_password", "resetFactors": "reset_factors"}
+WITH_PASSWORD = ["expirePassword", "forgotPassword", "changeRecoveryQuestion", "changePassword"]
+PATHS = {
+    "resetPassword": "lifecycle/reset_password",
+    "resetFactors": "lifecycle/reset_factors",
+    "expirePassword": "lifecycle/expire_password",
+    "forgotPassword": "credentials/forgot_password",
+    "changeRecoveryQuestion": "credentials/change_recovery_question",
+    "changePassword": "credentials/change_password",
+}
 
 
 def find_user(call: Call, key: str) -> User:
@@ -46,8 +50,11 @@ def render_user(org: Org, user: User) -> Json:
     shown, type_id = user_in_list(org, user.doc), user.doc["type"]["id"]
     links, href = shown["_links"], org.href(f"users/{user.id}")
     actions = ACTIONS[user.status] + ["resetFactors"] * org.features.reset_factors_link
+    if user.status == "ACTIVE" and "password" in user.doc["credentials"]:
+        actions += WITH_PASSWORD
     for action in actions:
-        links[action] = {"href": f"{href}/lifecycle/{PATHS.get(action, action)}", "method": "POST"}
+        path = PATHS.get(action, f"lifecycle/{action}")
+        links[action] = {"href": f"{href}/{path}", "method": "POST"}
     if user.status == "DEPROVISIONED":
         links["delete"] = {"href": href, "method": "DELETE"}
     links["schema"] = {"href": org.href(f"meta/schemas/user/{org.user_types[type_id].schema_id}")}

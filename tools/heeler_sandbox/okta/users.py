@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from heeler_sandbox.okta import directory, group_rules, user_lifecycle
 from heeler_sandbox.okta.call import Call, Routes
-from heeler_sandbox.okta.documents import Json, dig, listed, section, text
+from heeler_sandbox.okta.documents import Json, listed, section
 from heeler_sandbox.okta.errors import for_status, invalid_field
 from heeler_sandbox.okta.events import user_target
 from heeler_sandbox.okta.groups import editable_group, render_group
@@ -13,6 +13,7 @@ from heeler_sandbox.okta.listing import by_prefix, in_asked_order, searched
 from heeler_sandbox.okta.org import Org, User, UserType
 from heeler_sandbox.okta.profiles import accepted_profile
 from heeler_sandbox.okta.scim import Dialect
+from heeler_sandbox.okta.user_credentials import credential_changes, expire_password
 from heeler_sandbox.okta.user_views import find_user, render_user, user_in_list
 
 routes = Routes("users")
@@ -81,7 +82,7 @@ def create_user(call: Call) -> Json:
     user_type = _type_named_in(org, body, org.default_type_id)
     profile = accepted_profile(org, user_type, section(body, "profile"), None)
     groups = [editable_group(org, group_id) for group_id in listed(body, "groupIds", str)]
-    credentials = _credential_changes(org, {"provider": {"type": "OKTA", "name": "OKTA"}}, body)
+    credentials = credential_changes(org, {"provider": {"type": "OKTA", "name": "OKTA"}}, body)
     user = directory.new_user(org, profile, user_type.doc["id"])
     user.doc.update(credentials)
     org.user_index.record(user.id, None, org.now() + org.quirks.search_lag)
@@ -97,6 +98,8 @@ def create_user(call: Call) -> Json:
         directory.set_membership(org, call.caller, group, user, member=True)
     if call.flag("activate", default=True):
         user_lifecycle.activate(call, user, send_email=True)
+        if call.query("nextLogin") == "changePassword" and "password" in user.doc["credentials"]:
+            expire_password(call, user.id)
     group_rules.apply_to(org, user)
     return _reply(call, user)
 
@@ -115,7 +118,7 @@ def update_user(call: Call, key: str) -> Json:
         raise invalid_field("type", "The user type can only be changed by a full replacement of the user")
     sent = (before["profile"] if partial else {}) | section(body, "profile")
     profile = directory.with_blanks(accepted_profile(org, user_type, sent, user))
-    credentials = _credential_changes(org, before["credentials"], body)
+    credentials = credential_changes(org, before["credentials"], body)
     directory.change_user(org, user, profile=profile, type={"id": user_type.doc["id"]}, **credentials)
     _log_update(call, user, before)
     group_rules.apply_to(org, user)
@@ -140,21 +143,3 @@ def _type_named_in(org: Org, body: Json, default_id: str) -> UserType:
     if user_type is None:
         raise invalid_field("type", "The user type does not exist")
     return user_type
-
-
-def _credential_changes(org: Org, current: Json, body: Json) -> Json:
-    """The user's fields that the request's credentials set. No password or answer is kept."""
-    sent, credentials = section(body, "credentials"), dict(current)
-    password = section(sent, "password")
-    changes: Json = {"credentials": credentials}
-    if dig(sent, "provider.type") in ("FEDERATION", "SOCIAL"):
-        credentials["provider"] = sent["provider"]
-    if dig(sent, "recovery_question.question"):
-        credentials["recovery_question"] = {"question": text(sent, "recovery_question.question")}
-    if password.get("value") or password.get("hash") or password.get("hook"):
-        source = "OKTA" if password.get("value") else "IMPORT"
-        credentials.update(password={}, provider={"type": source, "name": source})
-        changes["passwordChanged"] = org.timestamp()
-        if source == "IMPORT":
-            changes["statusChanged"] = org.timestamp()
-    return changes
