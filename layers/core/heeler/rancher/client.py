@@ -244,7 +244,7 @@ class RancherClient:
         raise _failure(call, reply)
 
     async def _send(self, call: _Call, token: SecretStr | None) -> _Reply:
-        headers = {"Accept": call.accept}
+        headers = {"Accept": call.accept, "User-Agent": "heeler"}
         if token is not None:
             headers["Authorization"] = _bearer(token)
         if call.body is not None:

@@ -1,0 +1,202 @@
+"""What Rancher does by itself, shortly after an object has changed."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+
+from heeler_sandbox.rancher import documents, tokens
+from heeler_sandbox.rancher.documents import CONTROLLERS, is_settled
+from heeler_sandbox.rancher.errors import ApiError
+from heeler_sandbox.rancher.kinds import BINDINGS, CRTBS, EXT_TOKENS, GRBS, PRTBS, Json
+from heeler_sandbox.rancher.registry import Registry
+from heeler_sandbox.rancher.store import (
+    GRB_OWNER,
+    annotations_of,
+    is_terminating,
+    key_of,
+    labels_of,
+    timestamp,
+)
+from heeler_sandbox.rancher.validation import duplicates
+
+
+async def ensure_user(registry: Registry, principal: str, display_name: str = "") -> Json:
+    """Nothing checks that the principal exists."""
+    world = registry.world
+    if user := world.user_with(principal):
+        return user
+    try:
+        return await registry.create("users", documents.external_user(world, principal, display_name))
+    except ApiError:
+        if user := world.user_with(principal):
+            return user
+        raise
+
+
+class Controllers:
+    def __init__(self, registry: Registry, lag: Callable[[], float]) -> None:
+        self._registry = registry
+        self._world = registry.world
+        self._store = registry.world.store
+        self._lag = lag
+        self._paused = False
+        self._waiting: dict[tuple[str, str, str], Json] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._handlers = {
+            **dict.fromkeys(BINDINGS, self._binding),
+            "users": self._user,
+            "userattributes": self._attribute,
+            "clusters": self._cluster,
+            "projects": self._project,
+            "globalroles": self._global_role,
+            "tokens": self._token,
+        }
+        registry.on_change = self._notice
+
+    def pause(self) -> None:
+        """Until `resume`, new bindings grant nothing and deleted ones stay terminating."""
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+        self._wake()
+
+    async def flush(self) -> None:
+        while self._task and not self._task.done():
+            await asyncio.shield(self._task)
+        if self._task:
+            self._task.result()
+
+    async def stop(self) -> None:
+        self.pause()
+        if self._task:
+            self._task.cancel()
+            with suppress(asyncio.CancelledError):
+                await self._task
+
+    def _notice(self, resource: str, doc: Json) -> None:
+        if resource in self._handlers:
+            self._waiting[resource, *key_of(doc)] = doc
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiting and not self._paused and (self._task is None or self._task.done()):
+            if self._task:
+                self._task.result()  # a fault in the simulator must not pass unseen
+            self._task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        await asyncio.sleep(self._lag())
+        while self._waiting and not self._paused:
+            resource, namespace, name = key = next(iter(self._waiting))
+            last, current = self._waiting.pop(key), self._store.get(resource, name, namespace)
+            with suppress(ApiError):  # it is gone, or a webhook refused
+                await self._handlers[resource](resource, current or last, current is None)
+
+    async def _change(self, resource: str, doc: Json, change: Callable[[Json], Json]) -> None:
+        namespace, name = key_of(doc)
+        if change(doc) != doc:
+            await self._registry.update(resource, name, change, namespace=namespace)
+
+    async def _delete(self, resource: str, docs: Iterable[Json]) -> None:
+        for namespace, name in (key_of(doc) for doc in docs if not is_terminating(doc)):
+            with suppress(ApiError):
+                await self._registry.delete(resource, name, namespace=namespace)
+
+    async def _release(self, resource: str, doc: Json) -> None:
+        def released(doc: Json) -> Json:
+            ours = f"controller.cattle.io/{CONTROLLERS[resource]}"
+            others = [name for name in doc["metadata"].get("finalizers", ()) if name != ours]
+            return documents.merged(doc, {"metadata": {"finalizers": others}})
+
+        await self._change(resource, doc, released)
+
+    async def _binding(self, resource: str, binding: Json, gone: bool) -> None:
+        if resource == GRBS:
+            await self._inherit(binding, gone)
+        if gone:
+            if owner := self._store.get(GRBS, labels_of(binding).get(GRB_OWNER, "")):
+                await self._inherit(owner)
+        elif is_terminating(binding):
+            await self._release(resource, binding)
+        elif not is_settled(resource, binding):
+            await self._settle(resource, binding)
+
+    async def _settle(self, resource: str, binding: Json) -> None:
+        user, principal = binding.get("userName"), binding.get("userPrincipalName")
+        # Whether a GRB that names only a principal ever takes effect is unknown, so here it does not.
+        if principal and not user and resource != GRBS:
+            display_name = annotations_of(binding).get("auth.cattle.io/principal-display-name", "")
+            user = (await ensure_user(self._registry, principal, display_name))["metadata"]["name"]
+        world = self._world
+        await self._change(resource, binding, lambda b: documents.settled_binding(world, resource, b, user))
+        if resource != GRBS and world.since("2.15") and GRB_OWNER not in labels_of(binding):
+            same = [*duplicates(world, resource, binding), binding]
+            same.sort(key=lambda doc: doc["metadata"]["creationTimestamp"])
+            await self._delete(resource, [doc for doc in same[1:] if GRB_OWNER not in labels_of(doc)])
+
+    async def _inherit(self, grb: Json, gone: bool = False) -> None:
+        wanted = {} if gone else {key_of(b): b for b in documents.inherited_bindings(self._world, grb)}
+        present = {key_of(b): b for b in self._store.find(CRTBS, "owner", grb["metadata"]["name"])}
+        await self._delete(CRTBS, [binding for key, binding in present.items() if key not in wanted])
+        for binding in (binding for key, binding in wanted.items() if key not in present):
+            await self._registry.create(CRTBS, binding)
+
+    async def _global_role(self, _resource: str, role: Json, gone: bool) -> None:
+        grbs = self._store.find(GRBS, "role", role["metadata"]["name"])
+        if gone:
+            await self._delete(GRBS, grbs)
+        for grb in grbs:
+            await self._inherit(grb, gone)
+
+    async def _user(self, resource: str, user: Json, gone: bool) -> None:
+        store, name = self._store, user["metadata"]["name"]
+        if gone or is_terminating(user):
+            for owned in BINDINGS:
+                await self._delete(owned, store.find(owned, "userName", name))
+            for owned in ("tokens", EXT_TOKENS):
+                await self._delete(owned, store.find(owned, "user", name))
+            await self._delete("userattributes", filter(None, [store.get("userattributes", name)]))
+            self._world.passwords.pop(name, None)
+            await self._release(resource, user)
+            return
+        for binding in documents.default_bindings(self._world, user):
+            await self._registry.create(GRBS, binding)
+        await self._change(resource, user, documents.settled_user)
+        # Legacy tokens are left intact, so enabling the user again revives them.
+        for token in store.find(EXT_TOKENS, "user", name) if user.get("enabled") is False else ():
+            if token["isDerived"]:
+                await self._change(EXT_TOKENS, token, lambda doc: doc | {"enabled": False})
+            else:
+                await self._delete(EXT_TOKENS, [token])
+
+    async def _attribute(self, _resource: str, attribute: Json, gone: bool) -> None:
+        user = self._store.get("users", attribute["metadata"]["name"])
+        if user and not gone and attribute.get("lastLogin"):
+            seconds = str(int(datetime.fromisoformat(attribute["lastLogin"]).timestamp()))
+            patch = {"metadata": {"labels": {documents.LAST_LOGIN: seconds}}}
+            await self._change("users", user, lambda doc: documents.merged(doc, patch))
+
+    async def _token(self, resource: str, token: Json, gone: bool) -> None:
+        if not gone and (end := tokens.expiry(token)):
+            await self._change(resource, token, lambda doc: doc | {"expiresAt": timestamp(int(end))})
+
+    async def _cluster(self, _resource: str, cluster: Json, gone: bool) -> None:
+        name = cluster["metadata"]["name"]
+        if gone:
+            self._world.namespaces.discard(name)
+            for resource in (CRTBS, "projects"):
+                await self._delete(resource, self._store.all(resource, name))
+            return
+        self._world.namespaces.add(name)
+        for grb in documents.inheriting_grbs(self._world):
+            await self._inherit(grb)
+
+    async def _project(self, _resource: str, project: Json, gone: bool) -> None:
+        namespace = documents.backing_namespace(project)
+        if gone:
+            self._world.namespaces.discard(namespace)
+            await self._delete(PRTBS, self._store.all(PRTBS, namespace))
+        else:
+            self._world.namespaces.add(namespace)

@@ -1,0 +1,116 @@
+"""The front door: who is calling, and which of Rancher's APIs answers."""
+
+import base64
+import re
+from contextlib import suppress
+from http import HTTPStatus
+
+from aiohttp import web
+
+from heeler_sandbox.rancher import kube_api, rbac, tokens
+from heeler_sandbox.rancher.call import Call, no_such_page, reply
+from heeler_sandbox.rancher.errors import ApiError
+from heeler_sandbox.rancher.kinds import Json
+from heeler_sandbox.rancher.listing import Lists
+from heeler_sandbox.rancher.registry import Registry
+from heeler_sandbox.traffic import Traffic
+
+PRODUCT_AGENT = "heeler"
+_CLUSTER_PATH = re.compile(r"/(k8s|v3)/clusters/([^/]+)(.*)")
+
+
+def _bearer(request: web.Request) -> str:
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(value).decode()
+    return value.strip() if scheme.lower() == "bearer" else ""
+
+
+def _refusal(path: str, error: ApiError) -> web.Response:
+    return reply(error.as_norman() if path.startswith(("/v3", "/v1")) else error.as_status(), error.code)
+
+
+def _injected(path: str, status: int) -> web.Response:
+    phrase = next((known.phrase for known in HTTPStatus if known == status), "Error")
+    if status in (502, 503, 504):  # from the ingress, which speaks no JSON
+        return web.Response(status=status, text=f"<html><h1>{phrase}</h1></html>", content_type="text/html")
+    return _refusal(path, ApiError(status, phrase.replace(" ", ""), phrase))
+
+
+def _empty_list() -> web.Response:
+    return reply({"kind": "List", "type": "collection", "metadata": {}, "items": [], "data": []})
+
+
+class Gateway:
+    def __init__(self, registry: Registry, traffic: Traffic, *, admin: str, product: str) -> None:
+        self.lists = Lists(registry.world, traffic)
+        self._registry = registry
+        self._world = registry.world
+        self._traffic = traffic
+        self._admin = admin
+        self._product = product
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        content = await request.read()
+
+        async def answer(request: web.Request, page_size: int | None = None) -> web.Response:
+            try:
+                return await self._route(request, content, page_size)
+            except ApiError as error:
+                return _refusal(request.path, error)
+
+        if not self._is_product(request):
+            return await answer(request)
+        return await self._traffic.serve(
+            "rancher",
+            request,
+            lambda request: answer(request, self._traffic.faults.page_size),
+            lambda status: _injected(request.path, status),
+            _empty_list,
+        )
+
+    def _is_product(self, request: web.Request) -> bool:
+        """Its own tokens, and its calls on behalf of service accounts, which only the user agent tells."""
+        user = (self._token(request) or {}).get("userId")
+        agent = request.headers.get("User-Agent", "")
+        return user == self._product or (user != self._admin and agent.startswith(PRODUCT_AGENT))
+
+    def _token(self, request: web.Request) -> Json | None:
+        return tokens.stored_token(self._world, _bearer(request))
+
+    async def _route(self, request: web.Request, content: bytes, page_size: int | None) -> web.Response:
+        path, caller = request.path, tokens.caller_of(self._world, self._token(request))
+        found = _CLUSTER_PATH.fullmatch(path)
+        api, cluster, rest = found.groups() if found else ("", "", "")
+        if caller and caller.token.get("clusterName", cluster) != cluster:
+            caller = None
+        if api == "k8s" and cluster == "local" and rest.startswith("/apis/"):
+            api, path = "", rest
+        call = Call(self._registry, request, path, caller, content)
+        if api == "k8s":
+            return _downstream(call, cluster, rest)
+        if path.startswith("/apis/"):
+            return await kube_api.handle(call, self.lists, page_size)
+        if path == "/rancherversion":
+            return reply({"Version": self._world.version, "GitCommit": "simulated", "RancherPrime": "false"})
+        return web.Response(text="pong") if path == "/ping" else no_such_page()
+
+
+def _downstream(call: Call, cluster: str, path: str) -> web.Response:
+    """Enough of a managed cluster to prove a token against."""
+    caller = call.caller
+    if not rbac.may(call.world, caller, "get", "clusters", cluster):
+        message = (
+            f'clusters.management.cattle.io "{cluster}" is forbidden: User "{caller.name}" cannot get it'
+        )
+        raise ApiError(403, "Forbidden", message)
+    call.registry.read("clusters", cluster)
+    answers: dict[str, Json] = {
+        "/version": {"major": "1", "minor": "34", "gitVersion": call.world.setting("k8s-version")},
+        "/api": {"kind": "APIVersions", "versions": ["v1"]},
+        "/apis": {"kind": "APIGroupList", "apiVersion": "v1", "groups": []},
+        "/api/v1/namespaces": {"kind": "NamespaceList", "apiVersion": "v1", "metadata": {}, "items": []},
+    }
+    answer = answers.get(path.rstrip("/"))
+    return reply(answer) if answer and call.method == "GET" else no_such_page()

@@ -1,0 +1,110 @@
+"""The simulator as its users see it: a server, its credentials, and ways to play people and admins."""
+
+from collections.abc import Callable, Sequence
+
+from aiohttp import web
+
+from heeler_sandbox.rancher import logins, rbac, tokens
+from heeler_sandbox.rancher.admission import Admission
+from heeler_sandbox.rancher.controllers import Controllers
+from heeler_sandbox.rancher.errors import ApiError
+from heeler_sandbox.rancher.gateway import Gateway
+from heeler_sandbox.rancher.kinds import BINDINGS, Json
+from heeler_sandbox.rancher.new_server import furnish
+from heeler_sandbox.rancher.registry import Registry
+from heeler_sandbox.rancher.seeding import Seeding
+from heeler_sandbox.rancher.store import labels_of
+from heeler_sandbox.rancher.world import Caller, World
+from heeler_sandbox.traffic import Traffic
+
+LATEST = "v2.15.0"
+CONTROLLER_LAG = 0.05  # with latency on
+LARGEST_BODY = 3 * 1024 * 1024
+
+
+class RancherSimulator(Seeding):
+    """The product's user starts with only `user-base`: give it more with `set_product_role`."""
+
+    def __init__(self, traffic: Traffic, now: Callable[[], float], version: str = LATEST) -> None:
+        super().__init__(World(now, version))
+        self.features = self.world.features  # Rancher's feature flags
+        self._registry = Registry(self.world, Admission(self.world, lambda: traffic.faults.drop_hooks))
+        self.controllers = Controllers(self._registry, lambda: CONTROLLER_LAG if traffic.latency else 0)
+        self.admin_user = furnish(self)
+        self.product_user = self.add_local_user("heeler")
+        self.admin_token = self.add_token(self.admin_user, ttl=0)
+        self.token = self.add_token(self.product_user)
+        gateway = Gateway(self._registry, traffic, admin=self.admin_user, product=self.product_user)
+        self.expire_cursors = gateway.lists.compact
+        application = web.Application(client_max_size=LARGEST_BODY)
+        application.router.add_route("*", "/{path:.*}", gateway.handle)
+        self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
+
+    @property
+    def url(self) -> str:
+        return self.world.url
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.world.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self.set_setting("server-url", self.url)
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+        await self.controllers.stop()
+
+    async def flush(self) -> None:
+        """Waits until the controllers have settled, and so until their webhooks have been delivered."""
+        await self.controllers.flush()
+
+    def set_product_role(self, role: Json) -> None:
+        self.put_global_role(role)
+        name, held = role["metadata"]["name"], self.bindings(user=self.product_user)
+        if not any(binding.get("globalRoleName") == name for binding in held):
+            self.add_binding(name, user=self.product_user)
+
+    async def login(self, principal: str, groups: Sequence[str] = (), display_name: str = "") -> str | None:
+        """Signs in someone whom the provider vouches for. Returns a session token, or None if refused."""
+        try:
+            return await logins.external_login(self._registry, principal, groups, display_name)
+        except ApiError:
+            return None
+
+    def access(self, token: str) -> list[Json] | None:
+        """What a token can do now, or None if it is dead.
+
+        Built-in roles go by id. Those that come with signing in (`user`, `user-base`) are left out.
+        """
+        caller = tokens.caller_of(self.world, tokens.stored_token(self.world, token))
+        return rbac.access(self.world, caller) if caller else None
+
+    def get(self, resource: str, name: str, namespace: str = "") -> Json | None:
+        """A copy, as are all the objects that these methods return."""
+        return self.world.store.get(resource, name, namespace)
+
+    def objects(self, resource: str, namespace: str = "") -> list[Json]:
+        return list(self.world.store.all(resource, namespace))
+
+    def user(self, principal: str) -> Json | None:
+        return self.world.user_with(principal)
+
+    def tokens_of(self, user: str) -> list[Json]:
+        """Both families."""
+        return [token for family in tokens.FAMILIES for token in self.world.store.find(family, "user", user)]
+
+    def bindings(self, *, user: str = "", label: str = "") -> list[Json]:
+        """Of all three kinds: those of one User, those that have a label, or all."""
+        store = self.world.store
+        found = (store.find(kind, "userName", user) if user else store.all(kind) for kind in BINDINGS)
+        return [doc for docs in found for doc in docs if not label or label in labels_of(doc)]
+
+    async def create(self, resource: str, doc: Json) -> Json:
+        """As an admin would, through the webhooks and controllers. Raises `ApiError` if refused."""
+        return await self._registry.create(resource, doc, Caller(self.admin_user))
+
+    async def patch(self, resource: str, name: str, patch: Json, namespace: str = "") -> Json:
+        return await self._registry.patch(resource, name, patch, Caller(self.admin_user), namespace=namespace)
+
+    async def delete(self, resource: str, name: str, namespace: str = "") -> None:
+        await self._registry.delete(resource, name, Caller(self.admin_user), namespace=namespace)

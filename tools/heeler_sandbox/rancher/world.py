@@ -1,0 +1,72 @@
+"""Everything that one Rancher server holds."""
+
+import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from heeler_sandbox.rancher.kinds import Json
+from heeler_sandbox.rancher.store import Store, timestamp
+
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    groups: tuple[str, ...] = ()
+    token: Json = field(default_factory=dict)
+
+
+RANCHER = Caller("system:serviceaccount:cattle-system:rancher")  # logins and controllers
+
+
+class World:
+    def __init__(self, now: Callable[[], float], version: str) -> None:
+        parsed = re.fullmatch(r"v?2\.(\d+)(?:\.(\d+))?", version)
+        if not parsed or not 8 <= int(parsed[1]) <= 15:
+            raise ValueError(f"The simulator plays Rancher 2.8 to 2.15, not {version!r}")
+        self._minor, self._patch = int(parsed[1]), int(parsed[2] or 0)
+        self.version = f"v2.{self._minor}.{self._patch}"
+        self.now = now
+        self.url = ""
+        self.store = Store(now)
+        self.namespaces: set[str] = set()
+        self.passwords: dict[str, str] = {}  # hashes by user, from 2.13
+        self.directory: dict[str, list[str] | None] = {}  # LDAP's groups by principal; None: removed
+        self.features = {"v3-public": True, "hide-local-auth-provider": False, "token-hashing": False}
+        self._random = random.Random(1)
+
+    def since(self, *releases: str) -> bool:
+        """Whether a change is in this version, given the first release of each line that got it."""
+        firsts = {int(parts[1]): int(parts[2]) for parts in (f"{r}.0".split(".") for r in releases)}
+        if self._minor in firsts:
+            return self._patch >= firsts[self._minor]
+        return self._minor > max(firsts)
+
+    def timestamp(self) -> str:
+        return timestamp(int(self.now()))
+
+    def suffix(self, length: int = 5) -> str:
+        return "".join(self._random.choices(_NAME_LETTERS, k=length))
+
+    def new_name(self, resource: str, prefix: str, namespace: str = "") -> str:
+        while self.store.get(resource, name := prefix + self.suffix(), namespace):
+            pass
+        return name
+
+    def setting(self, name: str) -> str:
+        doc = self.store.get("settings", name) or {}
+        return str(doc.get("value") or doc.get("default") or "")
+
+    def user_with(self, principal: str) -> Json | None:
+        return next(iter(self.store.find("users", "principal", principal)), None)
+
+    def project(self, project_name: str) -> Json | None:
+        cluster, _, name = project_name.partition(":")
+        return self.store.get("projects", name, cluster)
+
+    def provider(self) -> Json | None:
+        """The external provider that is switched on. Rancher allows one."""
+        configs = self.store.all("authconfigs")
+        return next((c for c in configs if c.get("enabled") and c["metadata"]["name"] != "local"), None)

@@ -1,0 +1,116 @@
+"""Both simulators, joined as a company joins them: people sign in to Rancher through Okta."""
+
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+from typing import Any, Self
+
+from aiohttp import web
+
+from heeler.clock import Clock
+from heeler.rancher.role import Feature, global_role
+from heeler_sandbox.control import control_application
+from heeler_sandbox.okta import OktaSimulator
+from heeler_sandbox.rancher import LATEST, RancherSimulator
+from heeler_sandbox.traffic import Traffic
+
+OKTA_APP = "Rancher"
+
+
+class Sandbox:
+    """Serves on loopback while it is entered, with `async with`."""
+
+    def __init__(
+        self,
+        clock: Clock | None = None,
+        *,
+        latency: bool = False,
+        rate_limits: bool = False,
+        rancher_version: str = LATEST,
+        features: Iterable[Feature] = tuple(Feature),
+    ) -> None:
+        self.clock = clock or Clock()
+        self.traffic = Traffic(latency=latency)
+        self.okta = OktaSimulator(self.traffic, self.clock.now, rate_limits=rate_limits)
+        self.rancher = RancherSimulator(self.traffic, self.clock.now, rancher_version)
+        self.url = ""
+        self._principal, self._group_principal = "okta_user://{login}", "okta_group://{name}"
+        self._running = AsyncExitStack()
+        self.set_features(features)
+
+    async def __aenter__(self) -> Self:
+        control = web.AppRunner(
+            control_application(self.traffic, self.login, self.access), access_log=None, shutdown_timeout=0.1
+        )
+        async with AsyncExitStack() as started:
+            for simulator in (self.okta, self.rancher):
+                await simulator.start()
+                started.push_async_callback(simulator.stop)
+            await control.setup()
+            started.push_async_callback(control.cleanup)
+            await web.TCPSite(control, "127.0.0.1", 0).start()
+            self._running = started.pop_all()
+        self.url = f"http://127.0.0.1:{control.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self._running.aclose()
+
+    def env(self) -> dict[str, str]:
+        return {
+            "OKTA_CLIENT_ORGURL": self.okta.url,
+            "OKTA_API_TOKEN": self.okta.api_token,
+            "RANCHER_URL": self.rancher.url,
+            "RANCHER_TOKEN_KEY": self.rancher.token,
+            "SANDBOX_URL": self.url,
+            "SANDBOX_OKTA_ADMIN_TOKEN": self.okta.admin_token,
+            "SANDBOX_RANCHER_ADMIN_TOKEN": self.rancher.admin_token,
+        }
+
+    def set_features(
+        self,
+        features: Iterable[Feature],
+        *,
+        global_roles: Iterable[str] | None = None,
+        inherited_cluster_roles: Iterable[str] = ("cluster-owner",),
+    ) -> None:
+        """Gives the product the documented GlobalRole. By default it may bind the built-in global roles."""
+        if global_roles is None:
+            roles = self.rancher.objects("globalroles")
+            global_roles = [role["metadata"]["name"] for role in roles if role.get("builtin")]
+        self.rancher.set_product_role(
+            global_role(features, global_roles=global_roles, inherited_cluster_roles=inherited_cluster_roles)
+        )
+
+    def set_sign_in(
+        self,
+        principal: str = "okta_user://{login}",
+        group_principal: str = "okta_group://{name}",
+        *,
+        access_mode: str = "unrestricted",
+        allowed: Iterable[str] = (),
+    ) -> None:
+        """Sets up Rancher's provider. The principal may use `{login}`, `{id}` and `{profile.NAME}`."""
+        provider = principal.partition("_user://")[0]
+        self.rancher.set_provider(provider, access_mode=access_mode, allowed=allowed)
+        self._principal, self._group_principal = principal, group_principal
+
+    async def login(self, login: str) -> str | None:
+        """Signs a person in to Rancher through Okta. Returns their token, or None if either refuses."""
+        person = self.okta.sign_in(login, OKTA_APP)
+        if person is None:
+            return None
+        profile = SimpleNamespace(**person.profile)
+        principal = self._principal.format(login=person.login, id=person.id, profile=profile)
+        groups = [self._group_principal.format(name=name) for name in person.group_names]
+        name = " ".join(filter(None, map(person.profile.get, ("firstName", "lastName"))))
+        return await self.rancher.login(principal, groups, name)
+
+    def access(self, token: str) -> list[dict[str, Any]] | None:
+        """The roles that a token has now, beyond those that come with signing in. None if it is dead."""
+        return self.rancher.access(token)
+
+    async def flush(self) -> None:
+        """Waits until Okta's hooks are delivered and Rancher's controllers have settled."""
+        await self.okta.flush_hooks()
+        await self.rancher.flush()
