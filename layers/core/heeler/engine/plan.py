@@ -70,6 +70,7 @@ class Change:
     replan: bool = False  # later stages depend on the result: observe again after this stage
     from_sweep: bool = False  # harmless enough to make on a sweep's observation, with no direct read
     alert: bool = False  # tell the operators when it repairs drift
+    undoes: bool = False  # a repair, even if the key has never matched this config
 
     @property
     def id(self) -> str:
@@ -97,6 +98,7 @@ class Plan:
     message: str = ""
     due: float | None = None  # look again then, with no event
     forward: tuple[str, ...] = ()  # other keys that need a look
+    first: bool = False  # other keys build on it, so a sweep has it worked before they are queued
     alerts: tuple[Alert, ...] = ()
     memory: Json = field(default_factory=dict)  # handed to the next `observe`; saved before any write
     receipt: Json | None = None  # journalled if this plan is the read-back of writes

@@ -173,7 +173,8 @@ class Sweep:
         names = await self._blobs.names(progress.last_batch.rpartition("/")[0] + "/")
         outstanding: list[str] = []
         for name in (name for name in names if name > progress.last_batch):
-            keys = list(await reader.read(name, progress.config))
+            plans = await reader.read(name, progress.config)
+            keys = list(plans)
             await self._touched.refresh(progress.began)
             outstanding = await self._until_at_most(batches.SIZE, outstanding, deadline)
             await self._engine.host.queue.send(
@@ -191,6 +192,8 @@ class Sweep:
             outstanding += keys
             progress.last_batch, progress.sent = name, progress.sent + len(keys)
             await self._checkpoint()
+            if any(plan.first for plan in plans.values()):
+                outstanding = await self._until_at_most(0, outstanding, deadline)
         await self._until_at_most(0, outstanding, deadline)
 
     async def _until_at_most(self, most: int, keys: list[str], deadline: float) -> list[str]:

@@ -62,7 +62,8 @@ class Tally:
 
     def _enqueue(self, verdict: Verdict) -> None:
         urgent = any(change.urgency is not Urgency.ROUTINE for change in verdict.allowed)
-        rank = 0 if urgent else 1 if any(change.limit for change in verdict.allowed) else 2
+        limited = any(change.limit for change in verdict.allowed)
+        rank = 0 if urgent else 1 if verdict.plan.first else 2 if limited else 3
         self._filling.setdefault(rank, []).append(verdict.plan)
         self.queued += 1
         if len(self._filling[rank]) == batches.SIZE:
