@@ -68,8 +68,10 @@ class Config(Section):
 
     def distrusts(self, attribute: str) -> bool:
         """Whether people can edit this profile attribute themselves, and `trust_attributes` lacks it."""
-        name = _bare(attribute)
-        return name in map(_bare, SELF_EDITABLE) and name not in map(_bare, self.trust_attributes)
+        return _bare(attribute) in map(_bare, SELF_EDITABLE) and not self.trusts(attribute)
+
+    def trusts(self, attribute: str) -> bool:
+        return _bare(attribute) in map(_bare, self.trust_attributes)
 
     @model_validator(mode="after")
     def _access_rests_on_trusted_attributes(self) -> Self:
@@ -79,12 +81,13 @@ class Config(Section):
                 f"only admins set, or make it read-only in Okta and add `trust_attributes: [{attribute}]`",
                 *path,
             )
-            for attribute, danger, path in self._deciding_attributes()
+            for attribute, danger, path in self.deciding_attributes()
             if self.distrusts(attribute)
         )
         return self
 
-    def _deciding_attributes(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+    def deciding_attributes(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+        """Each attribute that access rests on, what its editor could do, and its place in the file."""
         fields = self.rancher.principal.fields if self.rancher else ()
         deciding = [field.removeprefix("profile.") for field in fields]
         for attribute in deciding:
