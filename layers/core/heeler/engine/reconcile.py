@@ -152,10 +152,7 @@ class Reconciliation:
             for change in ready:
                 if error := errors[change.id]:
                     verdict.stopped[change.id] = self._failed[change.id] = self._stop_for(error, change)
-            if any(
-                change.replan and (not errors[change.id] or isinstance(errors[change.id], Blocked))
-                for change in ready
-            ):
+            if any(change.replan for change in ready):
                 return True
             read_back |= any(change.read_back and not errors[change.id] for change in ready)
         return read_back
@@ -253,8 +250,7 @@ class Reconciliation:
         if not (made := list(self._made.values())):
             return
         self._engine.on_written(self._trigger, made)
-        if not self._repairing:
-            return
+        made = [change for change in made if self._repairing or change.undoes]
         name = self._record.subject or self._key
         if contested := [change for change in made if fights.note_repair(self._record, change, now)]:
             self._alerts.append(fight_alert(self._trigger, name, contested))
