@@ -52,6 +52,9 @@ async def test_a_fresh_simulator_gives_oktas_statuses(scenarios, capsys):
 
     with capsys.disabled():
         print(summary("Okta replay, not seeded", outcomes))
+        print(
+            f"{sum(o.only_extra_fields for o in outcomes)} more differ only by fields that the simulator adds"
+        )
     assert shares(outcomes)[0] >= 0.9
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from pathlib import Path
 
 import aiohttp
 import jwt
@@ -13,6 +14,7 @@ from jwt.algorithms import ECAlgorithm
 from heeler_sandbox.okta import hook_delivery
 from heeler_sandbox.okta.documents import timestamp
 from heeler_sandbox.okta.oauth import ASSERTION_TYPE, TOKEN_PATH
+from heeler_sandbox.traffic import Faults
 
 CREATED = "group.lifecycle.create"
 OPS = {"profile": {"name": "ops"}}
@@ -163,3 +165,11 @@ async def test_overlapping_group_rule_creates_get_423(rig, api, monkeypatch):
         *(api.send("POST", "/groups/rules", rule | {"name": name}) for name in "ab")
     )
     assert sorted(reply.status for reply in replies) == [200, 423]
+
+
+async def test_the_documented_faults_do_what_the_page_says(rig, api):
+    page = (Path(__file__).parents[2] / "docs" / "sandbox.md").read_text()
+    rig.traffic.faults = Faults.model_validate_json(page.split("```json")[1].split("```")[0])
+    first, _ = await api("GET", "/policies?type=ACCESS_POLICY")
+    edits = [await api.send("PUT", f"/policies/{first['id']}", first) for _ in range(4)]
+    assert [edit.status for edit in edits] == [503, 503, 503, 200]

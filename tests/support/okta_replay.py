@@ -27,6 +27,10 @@ class Outcome:
     same_status: bool
     difference: str  # empty if the status and the whole body match
 
+    @property
+    def only_extra_fields(self):
+        return all(part.endswith(" is extra") for part in self.difference.split("; "))
+
     def __str__(self):
         return f"{self.where}: {self.difference[:200]}"
 

@@ -85,6 +85,8 @@ def list_apps(call: Call) -> list[Json]:
 def create_app(call: Call) -> Json:
     body = call.body()
     text(body, "label", 100)
+    if body.get("name") is not None:
+        text(body, "name")
     app = new_app(call.org, body)
     if not call.flag("activate", default=True):
         app.doc["status"] = "INACTIVE"
