@@ -98,6 +98,7 @@ class Sweep:
         requests = await self._engine.sweep_requests.get_many(["*", self._kind.name])
         request = " ".join(requests[name].token for name in sorted(requests))
         now = self._clock.now()
+        deadline = min(deadline, now + _OLDEST_READ)  # JSON has no infinity
 
         def claim(last: Progress | None) -> Progress | None:
             last = last or Progress(first_began=now)
