@@ -76,7 +76,7 @@ class Controllers:
                 await self._task
 
     def _notice(self, resource: str, doc: Json) -> None:
-        if resource in self._handlers:
+        if resource in self._handlers or self._world.uncached:
             self._waiting[resource, *key_of(doc)] = doc
             self._wake()
 
@@ -91,8 +91,10 @@ class Controllers:
         while self._waiting and not self._paused:
             resource, namespace, name = key = next(iter(self._waiting))
             last, current = self._waiting.pop(key), self._store.get(resource, name, namespace)
+            self._world.uncached.discard(key)
             with suppress(ApiError):  # it is gone, or a webhook refused
-                await self._handlers[resource](resource, current or last, current is None)
+                if handler := self._handlers.get(resource):
+                    await handler(resource, current or last, current is None)
 
     async def _change(self, resource: str, doc: Json, change: Callable[[Json], Json]) -> None:
         namespace, name = key_of(doc)
@@ -173,8 +175,12 @@ class Controllers:
 
     async def _attribute(self, _resource: str, attribute: Json, gone: bool) -> None:
         user = self._store.get("users", attribute["metadata"]["name"])
-        if user and not gone and attribute.get("lastLogin"):
-            seconds = str(int(datetime.fromisoformat(attribute["lastLogin"]).timestamp()))
+        last_login = attribute.get("lastLogin") or self._world.setting("user-last-login-default")
+        if user and last_login and not gone:
+            try:
+                seconds = str(int(datetime.fromisoformat(last_login).timestamp()))
+            except (ValueError, TypeError):
+                return
             patch = {"metadata": {"labels": {documents.LAST_LOGIN: seconds}}}
             await self._change("users", user, lambda doc: documents.merged(doc, patch))
 

@@ -2,8 +2,6 @@
 
 from heeler_sandbox.rancher.kinds import Json, Kind
 
-_NORMAN_CODES = {403: "Forbidden", 404: "NotFound", 422: "InvalidBodyContent", 500: "ServerError"}
-
 
 class ApiError(Exception):
     def __init__(self, code: int, reason: str, message: str, details: Json | None = None) -> None:
@@ -19,7 +17,7 @@ class ApiError(Exception):
         error = {"type": "error", "status": str(self.code), "message": self.message}
         if self.code == 401:
             return error
-        return error | {"baseType": "error", "code": _NORMAN_CODES.get(self.code, self.reason)}
+        return error | {"baseType": "error", "code": self.reason}
 
 
 def details(kind: Kind, name: str) -> Json:

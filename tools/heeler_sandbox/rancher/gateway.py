@@ -7,15 +7,19 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from heeler_sandbox.rancher import kube_api, rbac, tokens
+from heeler_sandbox.rancher import account_api, kube_api, norman, rbac, token_api, tokens
 from heeler_sandbox.rancher.call import Call, no_such_page, reply
-from heeler_sandbox.rancher.errors import ApiError
+from heeler_sandbox.rancher.errors import ApiError, unauthorized
 from heeler_sandbox.rancher.kinds import Json
 from heeler_sandbox.rancher.listing import Lists
 from heeler_sandbox.rancher.registry import Registry
 from heeler_sandbox.traffic import Traffic
 
 PRODUCT_AGENT = "heeler"
+_ROUTES = [
+    (method, re.compile(pattern), handler)
+    for method, pattern, handler in account_api.routes + token_api.routes + norman.routes
+]
 _CLUSTER_PATH = re.compile(r"/(k8s|v3)/clusters/([^/]+)(.*)")
 
 
@@ -50,9 +54,11 @@ class Gateway:
         self._traffic = traffic
         self._admin = admin
         self._product = product
+        self._purged = self._world.now()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         content = await request.read()
+        self._purge_hourly()
 
         async def answer(request: web.Request, page_size: int | None = None) -> web.Response:
             try:
@@ -69,6 +75,11 @@ class Gateway:
             lambda status: _injected(request.path, status),
             _empty_list,
         )
+
+    def _purge_hourly(self) -> None:
+        if self._world.now() - self._purged >= 3600:
+            self._purged = self._world.now()
+            tokens.purge_expired(self._world)
 
     def _is_product(self, request: web.Request) -> bool:
         """Its own tokens, and its calls on behalf of service accounts, which only the user agent tells."""
@@ -90,11 +101,25 @@ class Gateway:
         call = Call(self._registry, request, path, caller, content)
         if api == "k8s":
             return _downstream(call, cluster, rest)
-        if path.startswith("/apis/"):
+        if path.startswith("/apis/") and not path.startswith(token_api.EXT):
             return await kube_api.handle(call, self.lists, page_size)
         if path == "/rancherversion":
             return reply({"Version": self._world.version, "GitCommit": "simulated", "RancherPrime": "false"})
-        return web.Response(text="pong") if path == "/ping" else no_such_page()
+        return web.Response(text="pong") if path == "/ping" else await _dispatch(call)
+
+
+async def _dispatch(call: Call) -> web.Response:
+    on_norman = call.path == "/v3" or call.path.startswith("/v3/")
+    if on_norman and call.identity is None:
+        raise unauthorized()
+    action = call.query("action")
+    asked = call.path.rstrip("/") + (f"?action={action}" if action else "")
+    for method, pattern, handler in _ROUTES:
+        if method == call.method and (found := pattern.fullmatch(asked)):
+            return await handler(call, *found.groups(""))
+    if on_norman:
+        raise ApiError(404, "NotFound", "failed to find schema or action")
+    return no_such_page()
 
 
 def _downstream(call: Call, cluster: str, path: str) -> web.Response:

@@ -44,9 +44,7 @@ async def handle(call: Call, lists: Lists, page_size: int | None) -> web.Respons
         return no_such_page()
     if (namespace and not kind.namespaced) or (name and kind.namespaced and not namespace):
         return no_such_page()
-    # No filter turns a dead token away here. It goes on as nobody, and is refused for lack of rights.
-    nobody = "system:cattle:error" if "Authorization" in call.request.headers else "system:unauthenticated"
-    caller = call.identity or Caller(nobody)
+    caller = call.caller_or_nobody
     if not _passes_gate(call.world, caller, kind):
         return web.Response(status=403)
     verb = (_ON_OBJECT if name else _ON_COLLECTION).get(call.method)

@@ -1,4 +1,4 @@
-"""Signing in, and the later refresh of what a sign-in cached."""
+"""Signing in."""
 
 from collections.abc import Callable, Sequence
 

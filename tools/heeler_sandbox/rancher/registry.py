@@ -47,6 +47,8 @@ class Registry:
             message = f'{"object is being deleted: " * is_terminating(taken)}{kind} "{name}" already exists'
             raise ApiError(409, "AlreadyExists", message, details(kind, name))
         if not dry_run:
+            if resource in ("projects", "roletemplates"):
+                world.uncached.add((resource, namespace, name))
             self.on_change(resource, world.store.put(resource, doc))
         return doc
 

@@ -1,10 +1,10 @@
 """The simulator as its users see it: a server, its credentials, and ways to play people and admins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
-from heeler_sandbox.rancher import logins, rbac, tokens
+from heeler_sandbox.rancher import logins, rbac, tokens, upkeep
 from heeler_sandbox.rancher.admission import Admission
 from heeler_sandbox.rancher.controllers import Controllers
 from heeler_sandbox.rancher.errors import ApiError
@@ -28,6 +28,7 @@ class RancherSimulator(Seeding):
     def __init__(self, traffic: Traffic, now: Callable[[], float], version: str = LATEST) -> None:
         super().__init__(World(now, version))
         self.features = self.world.features  # Rancher's feature flags
+        self.directory = self.world.directory
         self._registry = Registry(self.world, Admission(self.world, lambda: traffic.faults.drop_hooks))
         self.controllers = Controllers(self._registry, lambda: CONTROLLER_LAG if traffic.latency else 0)
         self.admin_user = furnish(self)
@@ -70,6 +71,17 @@ class RancherSimulator(Seeding):
             return await logins.external_login(self._registry, principal, groups, display_name)
         except ApiError:
             return None
+
+    def begin_refresh(self, user: str) -> Callable[[], Awaitable[None]]:
+        """Starts a refresh of a User's cached groups. Await the result's call to write what it read now."""
+        return upkeep.begin_refresh(self._registry, user)
+
+    async def refresh(self, user: str) -> None:
+        await self.begin_refresh(user)()
+
+    async def scim_push(self, principal: str, groups: Sequence[str] = (), *, active: bool = True) -> str:
+        """Provisions or updates a person as Rancher's SCIM server does. Returns the User's name."""
+        return await upkeep.scim_push(self._registry, principal, groups, active)
 
     def access(self, token: str) -> list[Json] | None:
         """What a token can do now, or None if it is dead.

@@ -67,6 +67,13 @@ def is_expired(world: World, token: Json) -> bool:
     return end is not None and end <= world.now()
 
 
+def purge_expired(world: World) -> None:
+    for family in FAMILIES:
+        for token in world.store.all(family):
+            if is_expired(world, token):
+                world.store.remove(family, token)
+
+
 def resource_of(token: Json) -> str:
     return EXT_TOKENS if token["apiVersion"].startswith("ext.") else "tokens"
 

@@ -98,7 +98,8 @@ def _check_new_binding(world: World, resource: str, binding: Json) -> None:
         if not world.store.get("globalroles", binding["globalRoleName"]):
             raise _bad(f'globalRoleName: Not found: "{binding["globalRoleName"]}"')
         return
-    if resource == PRTBS and not world.project(binding["projectName"]):
+    cluster, _, project = binding.get("projectName", "").partition(":")
+    if resource == PRTBS and not world.cached("projects", project, cluster):
         raise _bad(f"projectName: Invalid value: specified project {binding['projectName']} not found")
     if resource == CRTBS and binding["clusterName"] != key_of(binding)[0]:
         raise _bad("clusterName: Forbidden: clusterName and namespace must be the same value")
@@ -112,7 +113,7 @@ def _check_new_binding(world: World, resource: str, binding: Json) -> None:
 
 
 def _check_template(world: World, name: str, context: str) -> None:
-    template = world.store.get("roletemplates", name)
+    template = world.cached("roletemplates", name)
     if template is None:
         raise _bad(f'roleTemplateName: Invalid value: "{name}": the referenced role template was not found')
     if template.get("locked"):

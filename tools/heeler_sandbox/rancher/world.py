@@ -32,6 +32,7 @@ class World:
         self.url = ""
         self.store = Store(now)
         self.namespaces: set[str] = set()
+        self.uncached: set[tuple[str, str, str]] = set()  # too new for Rancher's webhook to have seen
         self.passwords: dict[str, str] = {}  # hashes by user, from 2.13
         self.directory: dict[str, list[str] | None] = {}  # LDAP's groups by principal; None: removed
         self.features = {"v3-public": True, "hide-local-auth-provider": False, "token-hashing": False}
@@ -61,6 +62,14 @@ class World:
 
     def user_with(self, principal: str) -> Json | None:
         return next(iter(self.store.find("users", "principal", principal)), None)
+
+    def cached(self, resource: str, name: str, namespace: str = "") -> Json | None:
+        """As Rancher's webhook sees it."""
+        return (
+            None
+            if (resource, namespace, name) in self.uncached
+            else self.store.get(resource, name, namespace)
+        )
 
     def project(self, project_name: str) -> Json | None:
         cluster, _, name = project_name.partition(":")
