@@ -1,0 +1,46 @@
+"""`validate` and `schema`, which need no credentials."""
+
+from heeler_cli.options import DEFAULT_CONFIG, DONE, FAILED, ConfigOption, JsonOption, UnreadConfigOption
+from heeler_cli.output import Styled, print_json, say
+
+
+def validate(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> int:
+    """Check the config, offline.
+
+    Names of groups, clusters and roles are checked by `heeler plan`.
+
+    \b
+    Examples:
+      heeler validate
+      heeler validate -c prod.yaml --json
+    """
+    from heeler.config.reader import ConfigError
+    from heeler_cli.config_file import load
+
+    try:
+        version = load(config).config.version
+    except ConfigError as error:
+        if not as_json:
+            raise
+        print_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
+        return FAILED
+    if as_json:
+        print_json({"valid": True, "problems": [], "config": version})
+    else:
+        say(f"{config} is ", Styled("valid", "green"), f" (version {version}).")
+    return DONE
+
+
+def schema(config: UnreadConfigOption = DEFAULT_CONFIG, as_json: JsonOption = True) -> int:
+    """Print the config's JSON Schema, for editors.
+
+    \b
+    Example:
+      heeler schema > heeler.schema.json
+    Then start heeler.yaml with:
+      # yaml-language-server: $schema=heeler.schema.json
+    """
+    from heeler.config.reader import json_schema
+
+    print_json(json_schema())
+    return DONE

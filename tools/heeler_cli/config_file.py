@@ -1,0 +1,35 @@
+"""Reads the config file that a command names."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from heeler.config.document import MAX_BYTES
+from heeler.config.model import Config
+from heeler.config.reader import read_config
+from heeler.errors import Blocked
+
+
+class ConfigFile(NamedTuple):
+    config: Config
+    content: bytes
+
+    @property
+    def text(self) -> str:
+        """YAML, like JSON, may be UTF-16 with a byte-order mark."""
+        return self.content.decode(json.detect_encoding(self.content))
+
+
+def load(path: Path) -> ConfigFile:
+    content = content_of(path)
+    return ConfigFile(read_config(content, str(path)), content)
+
+
+def content_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)  # enough for the reader to refuse it
+    except FileNotFoundError:
+        raise Blocked(f"There is no file {path}. Name one with -c, or start with `heeler import`.") from None
+    except OSError as error:
+        raise Blocked(f"Cannot read {path}: {error.strerror}. Name the config file with -c.") from None

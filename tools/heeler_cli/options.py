@@ -1,0 +1,37 @@
+"""The options and exit statuses that the commands share."""
+
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+DONE, FAILED, DRIFT, HELD, INTERRUPTED = 0, 1, 2, 3, 130
+DEFAULT_CONFIG = Path("heeler.yaml")
+
+Text = TypeVar("Text", str, str | None)
+
+
+def not_blank(value: Text) -> Text:
+    """An unset shell variable must not pass for an option that was left out."""
+    if value is not None and not value.strip():
+        raise typer.BadParameter("it is empty")
+    return value
+
+
+def at_most_one(**flags: bool) -> None:
+    if len(given := [f"--{name}" for name, is_given in flags.items() if is_given]) > 1:
+        raise typer.BadParameter(f"choose one of {' and '.join(given)}")
+
+
+ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
+# So that one alias or script can pass `-c` to every command.
+UnreadConfigOption = Annotated[Path, typer.Option("--config", "-c", hidden=True, readable=False)]
+StackOption = Annotated[
+    str | None,
+    typer.Option(
+        "--stack", metavar="NAME", callback=not_blank, help="Act on this stack, with AWS credentials alone."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+AllOption = Annotated[bool, typer.Option("--all", help="List everything, however long.")]
