@@ -20,10 +20,7 @@ async def each(calls: Iterable[Awaitable[T]], at_once: int = 0) -> list[T]:
         async with slots:
             return await call
 
-    outcomes = await asyncio.gather(*(map(in_turn, calls) if at_once else calls), return_exceptions=True)
-    results = []
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-        results.append(outcome)
-    return results
+    tasks = [asyncio.ensure_future(in_turn(call) if at_once else call) for call in calls]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    # Asked of each task, because an error that a call returns is a result like any other.
+    return [task.result() for task in tasks]
