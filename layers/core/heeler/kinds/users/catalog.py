@@ -1,7 +1,7 @@
 """The org's user types and their schemas."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from heeler.concurrency import each
@@ -24,7 +24,7 @@ class Type:
     base: Json
     custom: Json
     declared_as: str = ""
-    pending: frozenset[str] = frozenset()  # attributes shown as the config will make them
+    pending: Json = field(default_factory=dict)  # the live definitions of what `custom` shows ahead of time
 
     @property
     def ref(self) -> str:
@@ -39,7 +39,9 @@ class Type:
         return [name for name, definition in self.attributes.items() if definition.get("required")]
 
     def is_self_editable(self, attribute: str) -> bool:
-        return self_access(self.attributes.get(attribute, {})) == "read_write"
+        return any(
+            self_access(at.get(attribute, {})) == "read_write" for at in (self.attributes, self.pending)
+        )
 
     def follows_source(self, attribute: str) -> bool:
         """Whether a user's profile source, if they have one, masters this attribute."""

@@ -18,7 +18,7 @@ from heeler.kinds.users.reading import PIN, SOURCED_UNTIL, Reader
 from heeler.kinds.users.rules import plan_rule
 from heeler.kinds.users.survey import OrgSurvey
 from heeler.kinds.users.types import SWEEP_USERS, plan_type
-from heeler.kinds.users.values import present
+from heeler.kinds.users.values import is_empty, present
 
 _SOURCED_ELSEWHERE = "E0000023"
 _SOURCED_SECONDS = 24 * 3600  # nothing shows that a user has left their source, so the write is tried again
@@ -105,7 +105,9 @@ class UsersKind:
         if etag != request["etag"]:
             raise Stale("the user was edited since they were read")
         profile = user["profile"] | request["body"]["profile"]
-        kept = {name: value for name, value in profile.items() if value or name not in request["blanks"]}
+        kept = {
+            name: one for name, one in profile.items() if not (name in request["blanks"] and is_empty(one))
+        }
         return present({"type": {"id": request["type"]}, "profile": kept, "realmId": user.get("realmId")})
 
     async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Any]]:

@@ -62,9 +62,11 @@ def plan_user(key: str, observed: Observed, desired: Desired, now: float) -> Pla
         if awaited and goal.enforce and not observed.in_sweep:
             message = f"waits for {', '.join(awaited)}"
             return replace(plan, status=Status.WAITING, message=message, forward=tuple(awaited))
-        # What is only observed may touch the same object again, and a plan's ids are unique.
-        again = " again" if changes else ""
-        changes += [replace(one, target=one.target + again) for one in _changes(goal, entry, observed.groups)]
+        taken = {change.id for change in changes}  # what is only observed may edit the profile too
+        changes += [
+            replace(change, target=f"{change.target} (observed)") if change.id in taken else change
+            for change in _changes(goal, entry, observed.groups)
+        ]
     else:
         if found := list(findings(goals[-1], observed.catalog)):
             plan = replace(plan, status=Status.DRIFTED, message="; ".join(found))

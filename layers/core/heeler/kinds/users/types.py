@@ -40,9 +40,8 @@ def expected(live: Catalog, declared: Mapping[str, UserType]) -> Catalog:
     for name, entry in declared.items():
         if type := live.find(name) or (None if is_id(name, "oty") else _unborn(name, live)):
             edits = _edits(entry, type)
-            types[type.ref] = replace(
-                type, custom=type.custom | edits, declared_as=name, pending=frozenset(edits)
-            )
+            pending = {attribute: type.custom.get(attribute, {}) for attribute in edits}
+            types[type.ref] = replace(type, custom=type.custom | edits, declared_as=name, pending=pending)
     return Catalog(types.values())
 
 
