@@ -43,7 +43,7 @@ def repair_alert(trigger: Hint, name: str, changes: Sequence[Change], now: float
     changed_at = trigger.at if trigger.event else min(times, default=None)
     when = "at an unknown time"
     if changed_at is not None:
-        when = f"at {to_iso(changed_at)}, and it was open for {_duration(now - changed_at)}"
+        when = f"at {to_iso(changed_at)}, and it was open for {duration(now - changed_at)}"
     return Alert(
         f"repaired {trigger.key} {now} {changes[0].fingerprint}",
         f"Repaired: {name}",
@@ -62,7 +62,7 @@ def fight_alert(trigger: Hint, name: str, changes: Sequence[Change]) -> Alert:
     )
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 0):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
