@@ -10,14 +10,25 @@ from typing import Annotated
 import typer
 
 from heeler.errors import HeelerError
-from heeler_cli.commands import checking
+from heeler_cli.commands import changing, checking, simulating, steering
 from heeler_cli.options import DONE, FAILED, INTERRUPTED
 from heeler_cli.output import Styled, note, say
 
 # In the order of `heeler --help`. Each returns its exit status.
 COMMANDS: dict[str, Callable[..., int]] = {
+    "demo": simulating.demo,
     "validate": checking.validate,
     "schema": checking.schema,
+    "plan": changing.plan,
+    "apply": changing.apply,
+    "push": changing.push,
+    "backfill": changing.backfill,
+    "status": steering.status,
+    "history": steering.history,
+    "pause": steering.pause,
+    "resume": steering.resume,
+    "approve": steering.approve,
+    "sandbox": simulating.sandbox,
 }
 
 _EXAMPLES = """\b

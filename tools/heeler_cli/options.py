@@ -7,6 +7,7 @@ import typer
 
 DONE, FAILED, DRIFT, HELD, INTERRUPTED = 0, 1, 2, 3, 130
 DEFAULT_CONFIG = Path("heeler.yaml")
+_LONGEST_TEXT = 500
 
 Text = TypeVar("Text", str, str | None)
 
@@ -15,7 +16,14 @@ def not_blank(value: Text) -> Text:
     """An unset shell variable must not pass for an option that was left out."""
     if value is not None and not value.strip():
         raise typer.BadParameter("it is empty")
-    return value
+    return value and value.strip()
+
+
+def short_text(value: Text) -> Text:
+    """For what is stored, or looked up, as part of a row."""
+    if value is not None and len(value.encode()) > _LONGEST_TEXT:
+        raise typer.BadParameter(f"it is longer than the limit of {_LONGEST_TEXT} bytes")
+    return not_blank(value)
 
 
 def at_most_one(**flags: bool) -> None:

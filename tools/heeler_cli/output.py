@@ -97,9 +97,9 @@ def confirm(question: str) -> None:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if not (answer := _read_answer()):
         note()
-        raise Blocked("There is no terminal to ask on, so nothing was changed. Pass --yes to go ahead.")
+        raise Blocked("There is no terminal to ask on, so Heeler did not go ahead. Pass --yes to skip this.")
     if answer.strip().lower() not in ("y", "yes"):
-        raise Blocked("The answer was not yes, so nothing was changed.")
+        raise Blocked("The answer was not yes, so Heeler did not go ahead.")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -110,11 +110,15 @@ class Database:
             raise Blocked(f"Cannot use the state file {self._name}: {error}.") from error
 
 
+def create_directory(path: Path) -> None:
+    if not path.exists():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The state holds tokens, and usually sits in the repository that holds the config.
+        (path / ".gitignore").write_text("*\n")
+
+
 def _create_privately(path: Path) -> None:
-    if not path.parent.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The file holds tokens, and usually sits in the repository that holds the config.
-        (path.parent / ".gitignore").write_text("*\n")
+    create_directory(path.parent)
     # Closing any descriptor of a file drops this process's locks on it, so an existing one is left unopened.
     if not path.exists():
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))

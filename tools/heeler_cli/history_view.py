@@ -1,0 +1,96 @@
+"""`history`: the journal, with one row for each write."""
+
+import re
+from contextlib import suppress
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import orjson
+
+from heeler.clock import to_iso
+from heeler.config.fields import parse_duration
+from heeler.engine.journal import Entry, Write
+from heeler.engine.ports import Json
+from heeler.errors import Blocked
+from heeler_cli.connection import Connection
+from heeler_cli.options import DONE
+from heeler_cli.output import Part, Styled, note, print_csv, print_json, print_table, say
+
+_MOST_ENTRIES = 50
+_OF_ENTRY = ("key", "subject", "source", "event", "event_id", "actor", "config")
+_OF_WRITE = tuple(field.name for field in fields(Write))
+_DAY = 86400
+
+
+class Query(NamedTuple):
+    key: str
+    person: str
+    since: str | None
+    until: str | None
+
+
+async def history(connection: Connection, query: Query, *, as_json: bool, as_csv: bool, whole: bool) -> int:
+    now = connection.clock.now()
+    since = 0 if query.since is None else _moment("--since", query.since, now)
+    until = None if query.until is None else _moment("--until", query.until, now)
+    if until is not None and until < since:
+        raise Blocked("--until is earlier than --since")
+    limit = 0 if as_json or as_csv or whole else _MOST_ENTRIES + 1
+    entries = await connection.state.journal.read(
+        key=query.key, person=query.person, since=since, until=until, limit=limit
+    )
+    if is_cut := 0 < limit == len(entries):
+        del entries[0]
+    rows = [_row(entry, write) for entry in entries for write in entry.writes]
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        print_csv(["at", *_OF_ENTRY, *_OF_WRITE], map(_csv_cells, rows))
+    elif rows:
+        print_table(["TIME", "SUBJECT", "OUTCOME", "CAUSE", "CHANGE"], map(_table_cells, rows))
+    else:
+        say("Nothing in the journal matches.")
+    if is_cut:
+        note(f"These are the newest {_MOST_ENTRIES} entries; --all lists every one.")
+    return DONE
+
+
+def _moment(option: str, text: str, now: float) -> float:
+    """`--until` takes in all of the day or second that it names."""
+    with suppress(ValueError):
+        return now - parse_duration(text)
+    try:
+        moment = datetime.fromisoformat(text := text.strip().upper())
+    except ValueError:
+        raise Blocked(
+            f"{option}: `{text}` is not a time; write 2h (ago), 2027-06-30 or 2027-06-30T18:00:00Z"
+        ) from None
+    start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if option == "--since" or moment.microsecond:
+        return start
+    return start + (_DAY if re.fullmatch(r"\d{4}-?\d\d-?\d\d", text) else 1) - 0.001
+
+
+def _row(entry: Entry, write: Write) -> Json:
+    origin = {name: getattr(entry, name) for name in _OF_ENTRY}
+    return {"at": to_iso(entry.at)} | origin | {name: getattr(write, name) for name in _OF_WRITE}
+
+
+def _csv_cells(row: Json) -> list[str | None]:
+    return [
+        value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
+        for value in row.values()
+    ]
+
+
+def _table_cells(row: Json) -> list[Part]:
+    cause = (row["event"] or row["source"]) + (f" by {row['actor']}" if row["actor"] else "")
+    change = f"{row['target']}: {row['summary']}" if row["action"] in ("pause", "resume") else row["summary"]
+    return [
+        row["at"],
+        row["subject"] or row["key"],
+        Styled(row["outcome"], "green" if row["outcome"] == "done" else "red"),
+        cause,
+        f"{change} ({row['error']})" if row["error"] else change,
+    ]

@@ -1,0 +1,104 @@
+"""`sandbox`: serves the simulators, and with a config the reconciler too, until a signal."""
+
+import asyncio
+import os
+import signal
+import tempfile
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
+
+from heeler.config.reader import read_config
+from heeler.embedded import EmbeddedHost, open_host
+from heeler.embedded.database import create_directory
+from heeler.errors import Blocked
+from heeler_cli import config_file, local_state
+from heeler_cli.options import DONE
+from heeler_cli.output import Styled, note
+from heeler_sandbox.reconciler import Reconciler, reconciling
+from heeler_sandbox.sandbox import Sandbox
+
+_LOOK_EVERY = 0.3
+
+
+async def serve(env_file: Path | None, config: Path | None, *, latency: bool, rate_limits: bool) -> int:
+    serving = asyncio.create_task(_serve(env_file, config, Sandbox(latency=latency, rate_limits=rate_limits)))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
+    return DONE
+
+
+async def _serve(env_file: Path | None, config: Path | None, sandbox: Sandbox) -> None:
+    content = config_file.load(config).content if config else b""
+    if env_file:
+        _remove_earlier(env_file)
+    async with AsyncExitStack() as running:
+        await running.enter_async_context(sandbox)
+        if config:
+            create_directory(local_state.DIRECTORY)
+            running.enter_context(local_state.sole_writer())
+            host = running.enter_context(closing(open_host(local_state.SANDBOX_STATE, sandbox.clock)))
+            reconciler = await running.enter_async_context(reconciling(sandbox, host, content))
+        lines = "".join(f"{name}={value}\n" for name, value in sandbox.env().items())
+        if env_file:
+            _write_privately(env_file, lines)
+        else:
+            print(lines, end="", flush=True)
+        note(f"Simulated Okta at {sandbox.okta.url} and Rancher at {sandbox.rancher.url}. Ctrl-C stops them.")
+        if config:
+            note(f"Heeler is keeping them as {config} says. `heeler status` works in this directory.")
+            await _follow(config, content, reconciler, host)
+        await asyncio.Event().wait()
+
+
+async def _follow(path: Path, taken: bytes | str, reconciler: Reconciler, host: EmbeddedHost) -> None:
+    """Takes up each edit of the config, and prints the alerts."""
+    seen = taken
+    while True:
+        await asyncio.sleep(_LOOK_EVERY)
+        while host.notifier.sent:
+            title, text = host.notifier.sent.pop(0)
+            note(Styled(f"Alert: {title}", "yellow"), ". ", text.replace("\n", " "))
+        before, seen = seen, _content_or_problem(path)
+        # An editor may be halfway through saving, and half of a config can be a valid one.
+        if seen != before or seen == taken:
+            continue
+        taken = seen
+        try:
+            if isinstance(seen, str):
+                raise Blocked(seen)
+            version = read_config(seen, str(path)).version
+            await reconciler.push(seen)
+        except Blocked as problem:
+            note(Styled(f"Ignored {path}; the last good config stays in force.", "red"))
+            for line in str(problem).split("\n"):
+                note("  ", line)
+        else:
+            note(f"Took up {path} (version {version}).")
+
+
+def _content_or_problem(path: Path) -> bytes | str:
+    try:
+        return config_file.content_of(path)
+    except Blocked as problem:
+        return str(problem)
+
+
+def _remove_earlier(path: Path) -> None:
+    """The file's presence says that the sandbox is ready. Any other file may hold real credentials."""
+    if not path.exists():
+        return
+    if not path.is_file() or (path.stat().st_size and b"SANDBOX_URL=" not in path.read_bytes()):
+        raise Blocked(f"{path} exists and is not a sandbox's file, so it is left alone. Name another.")
+    path.unlink()
+
+
+def _write_privately(path: Path, text: str) -> None:
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".heeler-")  # with mode 0600
+        with open(descriptor, "w") as file:
+            file.write(text)
+        os.replace(draft, path)
+    except OSError as error:
+        raise Blocked(f"Cannot write {path}: {error.strerror}.") from None

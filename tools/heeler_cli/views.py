@@ -1,0 +1,150 @@
+"""The lines that several commands print: plans, held plans, and keys that need attention."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from heeler.engine.alerts import in_people
+from heeler.engine.holds import HeldPlan
+from heeler.engine.plan import Status
+from heeler.engine.ports import Json
+from heeler.engine.records import Record
+from heeler_cli.output import Part, Styled, counted, say
+
+Line = list[Part]
+
+_COLORS = {"in_sync": "green", "waiting": "cyan", "blocked": "red"}
+_MOST_KEYS, _MOST_CHANGES, _MOST_CAUSES, _MOST_NAMES = 15, 8, 10, 3
+_FATES = {
+    "ready": "ready",
+    "held": "to be held for approval",
+    "drifted": "only observed",
+    "paused": "paused",
+    "waiting": "waiting",
+    "retrying": "to be tried later",
+    "blocked": "blocked",
+}
+
+
+def status_word(status: str) -> Styled:
+    return Styled(str(status), _COLORS.get(status, "yellow"))
+
+
+def name_of(key: Json) -> str:
+    return str(key["subject"] or key["key"])
+
+
+def key_json(key: str, record: Record) -> Json:
+    return {"key": key, "subject": record.subject, "status": record.status, "message": record.message}
+
+
+def show(*blocks: Sequence[Line]) -> None:
+    """Prints the blocks that have lines, with a blank line between them."""
+    for line in joined(*blocks):
+        say(*line)
+
+
+def joined(*blocks: Sequence[Line]) -> list[Line]:
+    return [line for block in blocks if block for line in ([], *block)][1:]
+
+
+def counts_line(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts.get(status))
+
+
+def plan_lines(plan: Json, *, whole: bool) -> list[Line]:
+    """`plan` is `Preview.as_json()`."""
+    changing = [key for key in plan["keys"] if key["changes"]]
+    # What is taken away comes first, so that a shortened plan still shows it.
+    changing.sort(key=lambda key: not any(change["removes"] for change in key["changes"]))
+    changes: list[Line] = []
+    for key in changing if whole else changing[:_MOST_KEYS]:
+        changes += _key_changes(key, whole)
+    if not whole:
+        changes += _more(len(changing) - _MOST_KEYS, "key")
+    people: list[Line] = [[Styled(effect, bold=True)] for effect in plan["people"]]
+    if not whole:
+        people = people[:_MOST_KEYS] + _more(len(people) - _MOST_KEYS, "effect")
+    errors: list[Line] = [
+        [Styled(f"Could not read {kind}: ", "red"), error] for kind, error in plan["errors"].items()
+    ]
+    attention = attention_lines([key for key in plan["keys"] if key["message"]], whole=whole)
+    return joined(changes, people, attention, errors)
+
+
+def plan_summary(plan: Json) -> str:
+    fates = Counter(change["status"] for key in plan["keys"] for change in key["changes"])
+    if fates:
+        parts = ", ".join(f"{fates[status]:,} {fate}" for status, fate in _FATES.items() if fates[status])
+        summary = f"Plan: {counted(plan['changes'], 'change')} ({parts})."
+    else:
+        summary = "No changes in what could be read." if plan["errors"] else "No changes."
+    return f"{summary} Keys now: {counts_line(plan['statuses'])}." if plan["statuses"] else summary
+
+
+def _key_changes(key: Json, whole: bool) -> list[Line]:
+    name = name_of(key)
+    lines: list[Line] = [["@ ", Styled(name, bold=True), "" if name == key["key"] else f" ({key['key']})"]]
+    changes = sorted(key["changes"], key=lambda change: not (whole or change["removes"]))
+    for change in changes if whole else changes[:_MOST_CHANGES]:
+        sign, color = ("+", "green") if change["before"] is None else ("~", "yellow")
+        if change["removes"]:
+            sign, color = "-", "red"
+        stop = f"  [{change['status']}: {change['reason']}]" if change["reason"] else ""
+        lines.append([Styled(f"{sign}   {change['summary']}", color), stop])
+    return lines if whole else lines + _more(len(changes) - _MOST_CHANGES, "change", "    ")
+
+
+def attention_lines(keys: Iterable[Json], *, whole: bool) -> list[Line]:
+    """One line for each cause, however many keys it has, and the worst first."""
+    causes: dict[tuple[Status, str], list[str]] = {}
+    for key in keys:
+        causes.setdefault((Status(key["status"]), key["message"]), []).append(name_of(key))
+    ranked = sorted(causes.items(), key=lambda cause: (-cause[0][0].severity, -len(cause[1])))
+    lines: list[Line] = [
+        [status_word(status), f" {_names(names, whole)}", f": {message}" if message else ""]
+        for (status, message), names in (ranked if whole else ranked[:_MOST_CAUSES])
+    ]
+    return lines + _more(sum(len(names) for _, names in ranked[len(lines) :]), "key")
+
+
+def held_json(plan: HeldPlan) -> Json:
+    return {
+        "id": plan.id,
+        "people": in_people([change.effect for change in hold.changes] for hold in plan.holds.values()),
+        "reasons": list(
+            dict.fromkeys(change.reason for hold in plan.holds.values() for change in hold.changes)
+        ),
+        "keys": [
+            {"key": key, "subject": hold.subject, "changes": [change.summary for change in hold.changes]}
+            for key, hold in plan.holds.items()
+        ],
+    }
+
+
+def held_lines(held: Json, approve: str, *, whole: bool) -> list[Line]:
+    """`held` is `held_json()`, and `approve` the command that releases it."""
+    changes: dict[str, list[str]] = {}
+    for key in held["keys"]:
+        for summary in key["changes"]:
+            changes.setdefault(summary, []).append(name_of(key))
+    parts = (
+        (held["people"], "effect"),
+        ([f"{summary}: {_names(names, whole)}" for summary, names in changes.items()], "change"),
+        ([f"Why: {reason}" for reason in held["reasons"]], "reason"),
+    )
+    lines: list[Line] = [[Styled(f"Plan {held['id']} is held for approval.", "yellow", bold=True)]]
+    for texts, noun in parts:
+        shown = texts if whole else texts[:_MOST_CAUSES]
+        lines += [["  ", text] for text in shown]
+        lines += _more(len(texts) - len(shown), noun, "  ")
+    return [*lines, ["  To release exactly this: ", Styled(approve, bold=True)]]
+
+
+def _names(names: Sequence[str], whole: bool) -> str:
+    if whole or len(names) <= _MOST_NAMES:
+        return ", ".join(names)
+    return f"{', '.join(names[:_MOST_NAMES])} and {len(names) - _MOST_NAMES:,} more"
+
+
+def _more(number: int, noun: str, indent: str = "") -> list[Line]:
+    return [[f"{indent}... and {counted(number, f'more {noun}')}; --all lists them"]] if number > 0 else []
