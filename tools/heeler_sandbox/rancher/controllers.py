@@ -124,6 +124,8 @@ class Controllers:
             await self._release(resource, binding)
         elif not is_settled(resource, binding):
             await self._settle(resource, binding)
+        elif resource != GRBS and self._world.since("2.15"):
+            await self._remove_duplicates(resource, binding)
 
     async def _settle(self, resource: str, binding: Json) -> None:
         user, principal = binding.get("userName"), binding.get("userPrincipalName")
@@ -133,10 +135,13 @@ class Controllers:
             user = (await ensure_user(self._registry, principal, display_name))["metadata"]["name"]
         world = self._world
         await self._change(resource, binding, lambda b: documents.settled_binding(world, resource, b, user))
-        if resource != GRBS and world.since("2.15") and GRB_OWNER not in labels_of(binding):
-            same = [*duplicates(world, resource, binding), binding]
-            same.sort(key=lambda doc: doc["metadata"]["creationTimestamp"])
-            await self._delete(resource, [doc for doc in same[1:] if GRB_OWNER not in labels_of(doc)])
+
+    async def _remove_duplicates(self, resource: str, binding: Json) -> None:
+        """It keeps the oldest, whoever made it. Inherited ones are spared here, as they would only return."""
+        found = {key_of(doc): doc for doc in (binding, *duplicates(self._world, resource, binding))}
+        same = [doc for doc in found.values() if GRB_OWNER not in labels_of(doc)]
+        same.sort(key=lambda doc: (doc["metadata"]["creationTimestamp"], doc["metadata"]["name"]))
+        await self._delete(resource, same[1:])
 
     async def _inherit(self, grb: Json, gone: bool = False) -> None:
         wanted = {} if gone else {key_of(b): b for b in documents.inherited_bindings(self._world, grb)}

@@ -30,16 +30,11 @@ def mutated(world: World, resource: str, doc: Json) -> Json:
 
 
 def duplicates(world: World, resource: str, binding: Json) -> list[Json]:
-    """Other live bindings of the same role, target and subject, where the first field set is the subject."""
-
-    def subject(doc: Json) -> tuple[str, str]:
-        order = ("userPrincipalName", *SUBJECT_FIELDS)
-        return next(((field, doc[field]) for field in order if doc.get(field)), ("", ""))
-
-    field, value = subject(binding)
+    """Other live bindings of the same role and target that share any field of the subject."""
     return [
         other
-        for other in world.store.find(resource, field, value)
+        for field in SUBJECT_FIELDS
+        for other in world.store.find(resource, field, binding.get(field, ""))
         if key_of(other) != key_of(binding)
         and not is_terminating(other)
         and all(other.get(name) == binding.get(name) for name in _TARGET_FIELDS)
