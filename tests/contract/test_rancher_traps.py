@@ -164,7 +164,9 @@ async def test_duplicates_are_kept_then_refused_then_also_removed(start):
         await rancher.flush()
 
     def names(rancher):
-        return [b["metadata"]["name"] for b in rancher.bindings(user="u-maspnb7ffm") if "clusterName" in b]
+        return sorted(
+            b["metadata"]["name"] for b in rancher.bindings(user="u-maspnb7ffm") if "clusterName" in b
+        )
 
     assert (names(old), names(newest)) == (["first", "second", "third"], ["first"])
 

@@ -123,6 +123,22 @@ async def test_bad_input_is_a_400_that_names_the_cause(sandbox, path, body, caus
     assert cause in answer.body["error"]
 
 
+@pytest.mark.parametrize(
+    ("resource", "fields"),
+    [
+        ("users", {"principalIds": [{}]}),
+        ("userattributes", {"GroupPrincipals": {"okta": {"Items": ["okta_group://a"]}}}),
+        ("userattributes", {"GroupPrincipals": {"okta": {"Items": [{"name": "okta_group://a"}]}}}),
+        ("globalroles", {"rules": [{"verbs": "get"}]}),
+        ("tokens", {"ttl": "1h"}),
+    ],
+)
+async def test_an_object_that_rancher_could_not_read_is_refused(sandbox, resource, fields):
+    with pytest.raises(ApiError, match=f"{next(iter(fields))}: Invalid value"):
+        await sandbox.rancher.create(resource, {"metadata": {"name": "a"}} | fields)
+    assert sandbox.rancher.get(resource, "a") is None
+
+
 @pytest.mark.parametrize("expression", ["", "object.a ==", "size(object.a) > 1", "(" * 500, "has(", "1 + 1"])
 async def test_a_match_condition_that_the_simulator_cannot_judge_is_refused(sandbox, expression):
     configuration = webhook_configuration(sandbox.url, "default")

@@ -58,7 +58,7 @@ async def _new_logout(call: Call) -> web.Response:
 
 
 def _new_password(call: Call, field: str, username: str) -> str:
-    password, shortest = call.text(field), int(call.world.setting("password-min-length"))
+    password, shortest = call.text(field), call.world.number("password-min-length")
     if len(password) < shortest:
         raise _unacceptable(f"Password must be at least {shortest} characters")
     if password == username:

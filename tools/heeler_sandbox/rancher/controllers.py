@@ -184,7 +184,7 @@ class Controllers:
         if user and last_login and not gone:
             try:
                 seconds = str(int(datetime.fromisoformat(last_login).timestamp()))
-            except (ValueError, TypeError):
+            except ValueError:
                 return
             patch = {"metadata": {"labels": {documents.LAST_LOGIN: seconds}}}
             await self._change("users", user, lambda doc: documents.merged(doc, patch))

@@ -71,13 +71,17 @@ def default_bindings(world: World, user: Json) -> list[Json]:
     """The global roles that a new user has yet to be given."""
     if DEFAULT_ROLES not in annotations_of(user) or user.get("status", {}).get("conditions"):
         return []
+    try:
+        roles = [str(role) for role in orjson.loads(annotations_of(user)[DEFAULT_ROLES])["required"]]
+    except (ValueError, LookupError, TypeError):
+        return []
     return [
         {
             "metadata": {"name": world.new_name(GRBS, "grb-"), "generateName": "grb-"},
             "globalRoleName": role,
             "userName": user["metadata"]["name"],
         }
-        for role in orjson.loads(annotations_of(user)[DEFAULT_ROLES]).get("required") or ()
+        for role in roles
     ]
 
 

@@ -1,4 +1,4 @@
-"""The kinds of object that the `local` cluster serves, and their top-level fields."""
+"""The kinds of object that the `local` cluster serves, and the shape of their fields."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,8 @@ EXT_TOKENS = "exttokens"  # private storage, which only ext.cattle.io shows
 class Kind:
     resource: str
     name: str
-    fields: dict[str, type] | None = None  # None: an open schema
+    fields: Json  # a shape: a type, a list of one shape, or fields, where `*` is any and `name!` is required
+    open_schema: bool = False  # unknown fields are kept
     required: tuple[str, ...] = ()
     namespaced: bool = False
     status_subresource: bool = False
@@ -33,11 +34,18 @@ class Kind:
         return f"{self.resource}.{self.group}"
 
 
-def _of(sort: type, names: str) -> dict[str, type]:
+def _of(sort: object, names: str) -> Json:
     return dict.fromkeys(names.split(), sort)
 
 
 _SUBJECT = _of(str, "userName userPrincipalName groupPrincipalName")
+_RULES = [_of([str], "apiGroups resources resourceNames verbs")]
+_PRINCIPAL = {"metadata!": {"name!": str}}
+_TOKEN = (
+    _of(str, "token authProvider clusterName description")
+    | _of(bool, "enabled isDerived")
+    | {"userId": str, "ttl": int, "userPrincipal": _PRINCIPAL, "groupPrincipals": [_PRINCIPAL]}
+)
 _KINDS = (
     Kind(
         CRTBS,
@@ -66,30 +74,40 @@ _KINDS = (
         "User",
         _of(str, "description displayName password username")
         | _of(bool, "enabled me mustChangePassword")
-        | {"principalIds": list, "status": dict},
+        | {"principalIds": [str], "status": dict},
     ),
-    Kind("projects", "Project", _of(dict, "spec status"), namespaced=True),
+    Kind(
+        "projects",
+        "Project",
+        {"spec": _of(str, "clusterName! displayName!"), "status": {"backingNamespace": str}},
+        namespaced=True,
+    ),
     Kind(
         "roletemplates",
         "RoleTemplate",
         _of(str, "context description displayName")
         | _of(bool, "administrative builtin clusterCreatorDefault external hidden locked")
-        | _of(list, "externalRules roleTemplateNames rules")
-        | {"projectCreatorDefault": bool},
+        | _of(_RULES, "externalRules rules")
+        | {"projectCreatorDefault": bool, "roleTemplateNames": [str]},
     ),
     Kind(
         "globalroles",
         "GlobalRole",
         _of(str, "description displayName")
         | _of(bool, "builtin newUserDefault")
-        | _of(list, "inheritedClusterRoles rules")
+        | {"inheritedClusterRoles": [str], "rules": _RULES}
         | _of(dict, "inheritedFleetWorkspacePermissions namespacedRules status"),
     ),
-    Kind("clusters", "Cluster", _of(dict, "spec status")),
-    Kind("userattributes", "UserAttribute"),
-    Kind("tokens", "Token"),
-    Kind("authconfigs", "AuthConfig"),
-    Kind("settings", "Setting"),
+    Kind("clusters", "Cluster", {"spec": {"displayName": str}}, open_schema=True),
+    Kind(
+        "userattributes",
+        "UserAttribute",
+        {"GroupPrincipals": {"*": {"Items": [_PRINCIPAL]}}, "ExtraByProvider": dict, "lastLogin": str},
+        open_schema=True,
+    ),
+    Kind("tokens", "Token", _TOKEN, open_schema=True),
+    Kind("authconfigs", "AuthConfig", {"accessMode": str, "allowedPrincipalIds": [str]}, open_schema=True),
+    Kind("settings", "Setting", _of(str, "default value"), open_schema=True),
     Kind(
         WEBHOOKS,
         "ValidatingWebhookConfiguration",
@@ -97,6 +115,6 @@ _KINDS = (
         group="admissionregistration.k8s.io",
         version="v1",
     ),
-    Kind(EXT_TOKENS, "Token", group="ext.cattle.io", version="v1"),
+    Kind(EXT_TOKENS, "Token", _TOKEN, open_schema=True, group="ext.cattle.io", version="v1"),
 )
 KINDS = {kind.resource: kind for kind in _KINDS}

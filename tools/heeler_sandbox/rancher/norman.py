@@ -129,7 +129,7 @@ async def _on_object(call: Call, spelling: str, identity: str) -> web.Response:
 
 
 def _binding_fields(resource: str, body: Json) -> Json:
-    known = KINDS[resource].fields or {}
+    known = KINDS[resource].fields
     return {field: body[alias] for field, alias in _RENAMED.items() if field in known and body.get(alias)}
 
 

@@ -46,7 +46,7 @@ def global_rules(world: World, caller: Caller) -> list[Json]:
 def allows(rules: Iterable[Json], verb: str, resource: str, name: str = "", group: str = GROUP) -> bool:
     asked = (("resources", resource), ("verbs", verb), ("apiGroups", group))
     return any(
-        all(value in rule.get(field, ()) or "*" in rule.get(field, ()) for field, value in asked)
+        all({value, "*"}.intersection(rule.get(field) or ()) for field, value in asked)
         and (not rule.get("resourceNames") or name in rule["resourceNames"])
         for rule in rules
     )
@@ -57,10 +57,10 @@ def covers(held: list[Json], wanted: Iterable[Json]) -> bool:
         allows(held, *right)
         for rule in wanted
         for right in product(
-            rule.get("verbs", ()),
-            rule.get("resources", ()),
+            rule.get("verbs") or (),
+            rule.get("resources") or (),
             rule.get("resourceNames") or [""],
-            rule.get("apiGroups", ()),
+            rule.get("apiGroups") or (),
         )
     )
 

@@ -11,15 +11,30 @@ from heeler_sandbox.rancher.store import annotations_of, labels_of
 _PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME = re.compile(rf"{_PART}(\.{_PART})*")
 _ENVELOPE = ("apiVersion", "kind", "metadata")
-_METADATA = dict.fromkeys(("name", "generateName", "namespace", "resourceVersion", "uid"), str) | {
-    "labels": dict,
-    "annotations": dict,
-    "finalizers": list,
+_METADATA = {
+    **dict.fromkeys(("name", "generateName", "namespace", "resourceVersion", "uid"), str),
+    **dict.fromkeys(("labels", "annotations"), dict),
+    "finalizers": [str],
 }
 
 
+def _fits(value: object, shape: object) -> bool:
+    """Rancher would store some of what this refuses, and fail later when it read it."""
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    if not isinstance(shape, dict):
+        return type(value) is shape
+    if not isinstance(value, dict):
+        return False
+    fields = dict.fromkeys(value, shape["*"]) if "*" in shape else shape
+    return all(
+        not name.endswith("!") if (found := value.get(name.rstrip("!"))) is None else _fits(found, inner)
+        for name, inner in fields.items()
+    )
+
+
 def unknown_fields(kind: Kind, doc: Json) -> list[str]:
-    if kind.fields is None:
+    if kind.open_schema:
         return []
     return [field for field in doc if field not in kind.fields and field not in _ENVELOPE]
 
@@ -30,16 +45,15 @@ def decoded(kind: Kind, doc: Json) -> Json:
     if not isinstance(metadata, dict):
         raise bad_request("metadata must be an object")
     metadata = {key: value for key, value in metadata.items() if value not in (None, "", {}, [])}
-    for field, sort in _METADATA.items():
-        if not isinstance(metadata.get(field, sort()), sort):
-            raise bad_request(f"cannot unmarshal metadata.{field}")
+    if not _fits(metadata, _METADATA):
+        raise bad_request("cannot unmarshal metadata")
     doc = {key: value for key, value in doc.items() if key not in unknown and value is not None}
     doc["metadata"] = metadata
     if not all(isinstance(text, str) for text in (*labels_of(doc).values(), *annotations_of(doc).values())):
         raise bad_request("cannot unmarshal metadata: labels and annotations must be strings")
-    for field, expected in (kind.fields or {}).items():
-        if not isinstance(doc.get(field, expected()), expected):
-            raise invalid(kind, metadata.get("name", ""), f"{field}: Invalid value: wrong type")
+    for field, shape in kind.fields.items():
+        if field in doc and not _fits(doc[field], shape):
+            raise invalid(kind, metadata.get("name", ""), f"{field}: Invalid value: wrong type or incomplete")
     return doc
 
 

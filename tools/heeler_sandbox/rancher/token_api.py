@@ -13,7 +13,7 @@ from heeler_sandbox.rancher.store import labels_of, timestamp
 from heeler_sandbox.rancher.world import Caller
 
 EXT = "/apis/ext.cattle.io/v1/tokens"
-_EXT_KIND = Kind("tokens", "Token", group="ext.cattle.io", version="v1")
+_EXT_KIND = Kind("tokens", "Token", {}, group="ext.cattle.io", version="v1")
 
 
 async def _derive(

@@ -21,12 +21,12 @@ def hashed(secret: str) -> str:
 
 def clamped_ttl(world: World, ttl: int) -> int:
     """Milliseconds. A wish beyond the maximum, or for no expiry, silently gets the maximum."""
-    longest = int(world.setting("auth-token-max-ttl-minutes")) * 60_000
+    longest = world.number("auth-token-max-ttl-minutes") * 60_000
     return min(ttl or longest, longest) if longest else ttl
 
 
 def session_ttl(world: World) -> int:
-    return int(world.setting("auth-user-session-ttl-minutes")) * 60_000
+    return world.number("auth-user-session-ttl-minutes") * 60_000
 
 
 def new_token(

@@ -60,6 +60,13 @@ class World:
         doc = self.store.get("settings", name) or {}
         return str(doc.get("value") or doc.get("default") or "")
 
+    def number(self, name: str) -> int:
+        """A setting, or its default if the value is not a number."""
+        doc = self.store.get("settings", name) or {}
+        return next(
+            (int(text) for text in (doc.get("value", ""), doc.get("default", "")) if text.isdecimal()), 0
+        )
+
     def user_with(self, principal: str) -> Json | None:
         return next(iter(self.store.find("users", "principal", principal)), None)
 
