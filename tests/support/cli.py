@@ -14,6 +14,12 @@ from heeler_cli import connection
 from heeler_cli.main import run
 
 HEELER = str(Path(sys.executable).with_name("heeler"))
+ACCESS = """\
+mode: enforce
+rancher:
+  access:
+    - {groups: [engineering], cluster: staging, role: cluster-member}
+"""
 
 
 class Result(NamedTuple):
@@ -69,3 +75,16 @@ class Cli:
         """A child process, which the caller must end."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         return await asyncio.create_subprocess_exec(HEELER, *arguments, **pipes | options)
+
+
+async def engineers(world, count, *, log_in=True):
+    """Fills the group that ACCESS names with e0@example.com and so on. Returns their Rancher tokens."""
+    group = world.okta.add_group("engineering")
+    logins = [f"e{number}@example.com" for number in range(count)]
+    for login in logins:
+        world.okta.add_user(login, groups=[group])
+    return [await world.sandbox.login(login) for login in logins if log_in]
+
+
+def roles(world, token):
+    return sorted((each["cluster"], each["role"]) for each in world.sandbox.access(token))

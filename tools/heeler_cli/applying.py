@@ -8,6 +8,7 @@ from heeler.engine.plan import Status
 from heeler.engine.ports import Json
 from heeler.engine.records import Record
 from heeler.engine.sweep import progress_shelf
+from heeler.engine.worker import SETTLING
 from heeler.errors import Blocked
 from heeler.hint import Hint
 from heeler.wiring import configs
@@ -16,7 +17,7 @@ from heeler_cli import outcome
 from heeler_cli.config_file import ConfigFile
 from heeler_cli.connection import Local
 from heeler_cli.output import counted
-from heeler_cli.planning import Manner
+from heeler_cli.planning import Manner, unreadable
 from heeler_cli.progress import counting, progress_bar
 
 _MOST_ROUNDS = 3
@@ -28,9 +29,11 @@ async def apply(local: Local, file: ConfigFile, manner: Manner, *, take_over: bo
     reviewed: set[tuple[str, str]] = set()
     plans: list[Json] = []
     for _ in range(_MOST_ROUNDS):
+        if plans:
+            await local.clock.sleep(SETTLING)  # Okta's lists show the last round's writes a moment late
         preview = await _preview(local, file, take_over=take_over)
         if preview.errors and not preview.surveys and not plans:
-            raise Blocked(_causes(preview))
+            raise unreadable(preview.errors)
         plan = preview.as_json()
         ready = {(each.plan.key, change.fingerprint) for each in preview.verdicts for change in each.allowed}
         if not plans or ready - reviewed:
@@ -63,7 +66,7 @@ async def reconcile_now(local: Local, keys: Sequence[str], event: str) -> Json:
     # The preview proves the credentials, and that no stack has taken the instance over since.
     preview = await _preview(local, await in_force(local), take_over=False)
     if preview.errors:
-        raise Blocked(_causes(preview))
+        raise unreadable(preview.errors)
     now = local.clock.now()
     await local.host.queue.send([Hint(key, now, "operator", event, actor=local.actor) for key in keys])
     with _progress(local, keys):
@@ -140,7 +143,3 @@ def _progress(local: Local, keys: Sequence[str]) -> Iterator[None]:
 
 def _writes(local: Local) -> int:
     return int(sum(local.embedded.metrics.values.get("Writes", ())))
-
-
-def _causes(preview: Preview) -> str:
-    return "; ".join(dict.fromkeys(preview.errors.values()))

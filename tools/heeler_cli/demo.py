@@ -55,13 +55,20 @@ async def _play(story: Story, company: Company, state: State) -> Json:
         await asyncio.sleep(_LOOK_EVERY)
         if await came_true():
             seconds = round(time.monotonic() - began, 2)
+    # The outcome can show before the worker has made its last write.
+    while time.monotonic() - began < PATIENCE and await _is_writing(state):  # noqa: ASYNC110
+        await asyncio.sleep(_LOOK_EVERY)
     writes = [
         {"summary": write.summary, "source": entry.source}
         for entry in await state.journal.read(since=since)
         for write in entry.writes
-        if write.action != "receipt" and write.outcome != "refused"
+        if write.action != "receipt" and write.outcome == "done"
     ]
     return {"title": story.title, "outcome": story.outcome, "seconds": seconds, "writes": writes}
+
+
+async def _is_writing(state: State) -> bool:
+    return any(record.owes_receipt for record in (await state.records.all()).values())
 
 
 def _introduce() -> None:

@@ -17,7 +17,7 @@ from heeler_cli.connection import Connection
 from heeler_cli.options import DONE
 from heeler_cli.output import Part, Styled, note, print_csv, print_json, print_table, say
 
-_MOST_ENTRIES = 50
+_MOST_ROWS = 50
 _OF_ENTRY = ("key", "subject", "source", "event", "event_id", "actor", "config")
 _OF_WRITE = tuple(field.name for field in fields(Write))
 _DAY = 86400
@@ -36,13 +36,13 @@ async def history(connection: Connection, query: Query, *, as_json: bool, as_csv
     until = None if query.until is None else _moment("--until", query.until, now)
     if until is not None and until < since:
         raise Blocked("--until is earlier than --since")
-    limit = 0 if as_json or as_csv or whole else _MOST_ENTRIES + 1
+    limit = 0 if as_json or as_csv or whole else _MOST_ROWS + 1
     entries = await connection.state.journal.read(
         key=query.key, person=query.person, since=since, until=until, limit=limit
     )
-    if is_cut := 0 < limit == len(entries):
-        del entries[0]
     rows = [_row(entry, write) for entry in entries for write in entry.writes]
+    if is_cut := 0 < limit <= len(rows):
+        rows = rows[-_MOST_ROWS:]
     if as_json:
         print_json(rows)
     elif as_csv:
@@ -52,7 +52,7 @@ async def history(connection: Connection, query: Query, *, as_json: bool, as_csv
     else:
         say("Nothing in the journal matches.")
     if is_cut:
-        note(f"These are the newest {_MOST_ENTRIES} entries; --all lists every one.")
+        note(f"These are the newest {_MOST_ROWS} rows; --all lists every one.")
     return DONE
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from heeler.engine.ports import Json
+from heeler.errors import Blocked
 from heeler.wiring import configs
 from heeler_cli import views
 from heeler_cli.config_file import ConfigFile
@@ -30,10 +31,17 @@ class Manner(NamedTuple):
             confirm(question)
 
 
+def unreadable(errors: dict[str, str]) -> Blocked:
+    """One cause, such as a wrong credential, often stops every kind."""
+    return Blocked("; ".join(dict.fromkeys(errors.values())))
+
+
 async def plan(connection: Connection, file: ConfigFile | None, manner: Manner, *, markdown: bool) -> int:
     answer = await connection.ask(file, {"ask": "plan"})
     if manner.as_json:
         print_json(answer)
+    elif answer["errors"] and not answer["statuses"]:
+        raise unreadable(answer["errors"])
     elif markdown:
         say("### Heeler")
         say()

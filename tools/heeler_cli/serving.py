@@ -40,6 +40,7 @@ async def _serve(env_file: Path | None, config: Path | None, sandbox: Sandbox) -
             running.enter_context(local_state.sole_writer())
             host = running.enter_context(closing(open_host(local_state.SANDBOX_STATE, sandbox.clock)))
             reconciler = await running.enter_async_context(reconciling(sandbox, host, content))
+            reconciler.schedule()
         lines = "".join(f"{name}={value}\n" for name, value in sandbox.env().items())
         if env_file:
             _write_privately(env_file, lines)

@@ -5,7 +5,7 @@ from collections import Counter
 from heeler.clock import to_iso
 from heeler.concurrency import together
 from heeler.engine.controls import Pause
-from heeler.engine.core import State
+from heeler.engine.core import Managed, State
 from heeler.engine.plan import Status
 from heeler.engine.ports import Json
 from heeler.engine.records import CALM, Record
@@ -23,10 +23,16 @@ _MOST_COUNTED = 5000  # on a stack with more keys, the summary takes the calm on
 
 async def matching(state: State, pattern: str) -> dict[str, Record]:
     """The keys that a pause with this pattern would cover."""
-    if exact := await state.records.get_many([pattern]):
-        return exact
+    records, managed = await together(state.records.get_many([pattern]), state.managed.get("now"))
     covers = Pause(pattern, 0, "").covers
-    return {key: record for key, record in (await state.records.all()).items() if covers(key, record.subject)}
+    records = _still_managed(records or await state.records.all(), managed)
+    return {key: record for key, record in records.items() if covers(key, record.subject)}
+
+
+def _still_managed(records: dict[str, Record], managed: Managed | None) -> dict[str, Record]:
+    if managed is None:
+        return records
+    return {key: record for key, record in records.items() if key.partition("/")[0] in managed.prefixes}
 
 
 def pause_json(pause: Pause) -> Json:
@@ -64,17 +70,18 @@ async def of_keys(connection: Connection, pattern: str, *, as_json: bool) -> int
 async def overview(connection: Connection, *, as_json: bool, whole: bool) -> int:
     state, table, now = connection.state, connection.host.table, connection.clock.now()
     most = _MOST_COUNTED if connection.host.stack and not (as_json or whole) else 0
-    controls, records, held, counters, sweeps, poll = await together(
+    controls, records, held, counters, sweeps, poll, managed = await together(
         state.controls.load(now),
         state.records.all(most),
         state.holds.publish(),
         state.limits.counters(),
         progress_shelf(table).all(),
         poll_shelf(table).get("feed"),
+        state.managed.get("now"),
     )
     is_partial = 0 < most == len(records)
-    if is_partial:
-        records = await state.records.exceptions()
+    records = _still_managed(await state.records.exceptions() if is_partial else records, managed)
+    sweeps = {kind: each for kind, each in sweeps.items() if managed is None or kind in managed.kinds}
     counts = Counter(record.status for record in records.values())
     if is_partial:
         counts.update({calm: sum(each.statuses.get(calm, 0) for each in sweeps.values()) for calm in CALM})

@@ -40,6 +40,9 @@ class Reconciler:
         self._start(self._host.queue.serve(self.heeler.work, workers=_WORKERS))
         await self._tick()
         self._start(self._repeat(_DUES_EVERY, self._queue_due))
+
+    def schedule(self) -> None:
+        """Polls and sweeps from now on. Without this, only the hooks bring news."""
         self._start(self._repeat(_TICK_EVERY, self._tick))
 
     async def stop(self) -> None:

@@ -66,7 +66,7 @@ def history(
 ) -> int:
     """Show the journal: every write, and what led to it.
 
-    The table has the newest 50 entries. JSON and CSV have all that match, with values before and after.
+    The table has the newest 50 rows. JSON and CSV have all that match, with values before and after.
 
     \b
     Examples:

@@ -25,6 +25,14 @@ class SweepRequest:
     token: str
 
 
+@dataclass(frozen=True)
+class Managed:
+    """What the config in force covers. Other keys keep their pins, but their status is out of date."""
+
+    kinds: frozenset[str]
+    prefixes: frozenset[str]
+
+
 def hold_causes(holds: Iterable[Hold]) -> set[str]:
     """A limit is one cause, however many keys it holds. Any other held change is its own."""
     return {f"held {change.limit or change.reason}" for hold in holds for change in hold.changes}
@@ -43,6 +51,7 @@ class State:
         self.journal = Journal(host)
         self.alerts = Alerts(host, clock)
         self.sweep_requests = Shelf(host.table, "sweep-request", SweepRequest)
+        self.managed = Shelf(host.table, "managed", Managed)
 
     async def request_sweep(self, kind: str = "*") -> None:
         await self.sweep_requests.put(kind, SweepRequest(secrets.token_hex(4)))

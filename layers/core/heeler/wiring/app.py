@@ -8,7 +8,7 @@ from heeler.clock import Clock
 from heeler.concurrency import each, together
 from heeler.config.model import Config
 from heeler.engine.controls import InForce
-from heeler.engine.core import Engine, State
+from heeler.engine.core import Engine, Managed, State
 from heeler.engine.kind import Feed, Kind
 from heeler.engine.pages import CheckpointedPages
 from heeler.engine.plan import Change, Limit
@@ -141,6 +141,11 @@ class Heeler:
 
     async def _forget_unmanaged(self, engine: Engine) -> None:
         """A section that has left the config has no status and holds nothing."""
+        managed = Managed(
+            frozenset(kind.name for kind in engine.kinds),
+            frozenset(prefix for kind in engine.kinds for prefix in kind.prefixes),
+        )
+        await engine.managed.update("now", lambda stored: None if stored == managed else managed)
         for key in await engine.records.exceptions():
             if engine.kind_of(key) is None:
                 await engine.holds.clear(key)
