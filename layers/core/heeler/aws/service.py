@@ -37,7 +37,11 @@ class Service:
         """Made on first use. A session is not thread-safe, so ask for it before handing work to a thread."""
         with self._errors("connecting"):
             # botocore reads only AWS_DEFAULT_REGION, though the AWS and SAM CLIs prefer AWS_REGION.
-            return self._session.create_client(self._name, os.environ.get("AWS_REGION"), config=self._config)
+            region = os.environ.get("AWS_REGION")
+            try:
+                return self._session.create_client(self._name, region, config=self._config)
+            except ValueError as error:  # a malformed region or endpoint
+                raise Blocked(f"AWS {self._name}: {error}. Check the AWS_ variables.") from error
 
     def call(self, operation: str, **parameters: Any) -> dict[str, Any]:
         """Blocks. A streamed part of the reply comes back as bytes."""
