@@ -1,8 +1,13 @@
 """Each ordinary mistake gets a line that names it, and the status 1."""
 
-import pytest
+import re
+import shlex
+from pathlib import Path
 
-from heeler_cli.main import COMMANDS
+import pytest
+import typer
+
+from heeler_cli.main import COMMANDS, app
 from tests.support.cli import ACCESS, Cli, engineers
 
 PAUSE = ["pause", "x", "--reason", "why", "--for"]
@@ -118,3 +123,24 @@ async def test_an_unreachable_server(tmp_path, monkeypatch, world):
 
     assert result.status == 1
     assert "Rancher" in result.err
+
+
+async def test_a_malformed_aws_endpoint(offline):
+    offline.set_env(AWS_ENDPOINT_URL="nonsense")
+
+    result = await offline("status", "--stack", "prod")
+
+    assert result.status == 1
+    assert "Invalid endpoint" in result.err
+
+
+def test_the_examples_in_help_and_in_the_manual_are_accepted():
+    commands = typer.main.get_command(app).commands
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    text = "\n".join([manual, *(command.help for command in commands.values())])
+    examples = re.findall(r"^ *heeler ([^|>#\n]+?)(?:  .*| [|>#].*)?$", text, re.MULTILINE)
+
+    assert len(examples) > len(commands)
+    for example in examples:
+        name, *arguments = shlex.split(example)
+        commands[name].make_context(name, arguments)

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated
@@ -94,6 +95,10 @@ def _fail(first: str, *rest: str) -> int:
 
 
 def main() -> None:
+    # A stream that the shell closed, as with `>&-`, is None.
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
+    # Ctrl-C cancels writes that have not begun.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

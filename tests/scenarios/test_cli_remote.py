@@ -1,0 +1,90 @@
+"""The commands' side of --stack, with the real backfill job behind a stand-in for AWS."""
+
+import asyncio
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from heeler.aws import stack as aws_stack
+from heeler.clock import ManualClock
+from heeler.embedded import open_host
+from heeler.wiring.backfill import backfill
+from heeler_cli import status_view
+from tests.support.cli import ACCESS, Cli, engineers, roles
+from tests.support.world import open_world
+
+STACK = ("--stack", "prod")
+
+
+@pytest.fixture
+async def world():
+    clock = ManualClock()
+    host = replace(open_host(None, clock), stack="prod")
+    async with open_world(host=host, clock=clock) as world:
+        yield world
+    host.close()
+
+
+@pytest.fixture
+async def cli(tmp_path, monkeypatch, world):
+    loop = asyncio.get_running_loop()
+
+    async def invoke_backfill(event):
+        job = backfill(world.heeler, event, world.clock.now() + 850)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, loop))
+
+    stack = SimpleNamespace(name="prod", host=world.host, invoke_backfill=invoke_backfill)
+    monkeypatch.setattr(aws_stack, "Stack", lambda name: stack)
+    cli = Cli(tmp_path, monkeypatch, world)
+    cli.drop_credentials()
+    cli.write(ACCESS)
+    return cli
+
+
+async def test_push_and_backfill_need_no_okta_or_rancher_credentials(cli, world):
+    (token,) = await engineers(world, 1)
+    (cli.directory / "heeler.yaml").write_text(ACCESS, encoding="utf-16")
+
+    pushed = await cli("push", *STACK, answer="y\n")
+    dry_run = await cli("backfill", "--dry-run", *STACK)
+    assert (pushed.status, dry_run.status) == (0, 2)
+    assert "1 person gains staging" in pushed.out
+    assert roles(world, token) == []
+
+    assert (await cli("backfill", *STACK)).status == 0
+    assert roles(world, token) == [("staging", "cluster-member")]
+    assert not (cli.directory / ".heeler").exists()
+
+
+async def test_a_held_plan_is_approved_on_the_stack_that_holds_it(cli, world):
+    tokens = await engineers(world, 8)
+    await cli("apply", "--yes", *STACK)
+    cli.write("mode: enforce\nrancher: {access: []}\n")
+
+    held = await cli("apply", "--yes", *STACK)
+    approved = await cli(*re.search(r"heeler (approve \w+ --stack prod)", held.out)[1].split())
+    await world.settle()
+
+    assert (held.status, approved.status) == (3, 0)
+    assert all(roles(world, token) == [] for token in tokens)
+
+
+async def test_a_sweep_that_fails_is_reported(cli, world):
+    await cli("push", "--yes", *STACK)
+    world.fail("rancher", status=503)
+
+    result = await cli("backfill", *STACK)
+
+    assert result.status == 1
+    assert "Could not finish access" in result.out
+    assert "failed:" in (await cli("status", *STACK)).out
+
+
+async def test_a_large_stacks_summary_does_not_read_every_key(cli, world, monkeypatch):
+    monkeypatch.setattr(status_view, "_MOST_COUNTED", 5)
+    await engineers(world, 9, log_in=False)
+    await cli("apply", "--yes", *STACK)
+
+    assert "9 waiting (in_sync and waiting are the last sweep's counts)" in (await cli("status", *STACK)).out
