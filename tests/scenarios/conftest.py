@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.access import Company
 from tests.support.world import FEEDS, open_world
 
 
@@ -12,3 +13,8 @@ async def world():
 @pytest.fixture(params=FEEDS)
 def feed(request):
     return request.param
+
+
+@pytest.fixture
+def company(world):
+    return Company(world)

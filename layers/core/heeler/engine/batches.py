@@ -14,6 +14,7 @@ from heeler.engine.ports import Blobs
 from heeler.engine.shelf import pack, unpack
 
 SIZE = 50
+TOUCHED = "touched"  # follows the batch's name in a hint whose key has changed since the sweep read it
 _KEPT = 4
 
 

@@ -39,15 +39,22 @@ class _List:
 
 
 class CheckpointedPages:
-    """With no blob store nothing is kept, and a rate limit is waited out in process: that suits a CLI."""
+    """With no blob store nothing is kept. Then, if `patient`, a rate limit is waited out in process."""
 
     def __init__(
-        self, clock: Clock, blobs: Blobs | None = None, prefix: str = "", deadline: float = math.inf
+        self,
+        clock: Clock,
+        blobs: Blobs | None = None,
+        prefix: str = "",
+        deadline: float = math.inf,
+        *,
+        patient: bool = True,
     ) -> None:
         self._clock = clock
         self._blobs = blobs
         self._prefix = prefix
         self._deadline = deadline
+        self._patient = patient and blobs is None
         self._lists: dict[str, _List] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._unsaved: list[tuple[str, bool, list[Any], str | None]] = []
@@ -96,7 +103,7 @@ class CheckpointedPages:
             try:
                 return await fetch(cursor)
             except Retry as error:
-                if self._blobs is not None or error.after is None or error.after > _LONGEST_RATE_WAIT:
+                if not self._patient or error.after is None or error.after > _LONGEST_RATE_WAIT:
                     raise
                 await self._clock.sleep(error.after)
 

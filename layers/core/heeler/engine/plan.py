@@ -70,9 +70,9 @@ class Change:
     replan: bool = False  # later stages depend on the result: observe again after this stage
     from_sweep: bool = False  # harmless enough to make on a sweep's observation, with no direct read
     optional: bool = False  # a refusal raises an alert, but leaves the key's status to the plan
-    undoes: bool = True  # False if it follows a change of what is wanted, which is no fight however often
+    # Whether it puts back what someone changed. By default it does if the key has matched this config before.
+    undoes: bool | None = None
     alert: bool = False  # tell the operators when it repairs drift
-    undoes: bool = False  # a repair, even if the key has never matched this config
 
     @property
     def id(self) -> str:

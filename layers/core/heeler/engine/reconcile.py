@@ -46,7 +46,7 @@ class Reconciliation:
         self._alerts: list[Alert] = []
 
     async def run(self, swept: Plan | None = None, sweep: str = "") -> None:
-        """`swept` is a sweep's plan for this key, if nothing has touched the key since."""
+        """`swept` is a sweep's plan for this key. It has no changes if the key was touched since."""
         verdict = None
         try:
             verdict = await self._converge(swept)
@@ -151,11 +151,18 @@ class Reconciliation:
                 return True
             for change in ready:
                 if error := errors[change.id]:
-                    verdict.stopped[change.id] = self._failed[change.id] = self._stop_for(error, change)
+                    self._note_failure(verdict, change, error)
             if any(change.replan for change in ready):
                 return True
-            read_back |= any(change.read_back and not errors[change.id] for change in ready)
+            read_back |= any(
+                change.read_back and not isinstance(errors[change.id], Retry) for change in ready
+            )
         return read_back
+
+    def _note_failure(self, verdict: Verdict, change: Change, error: Retry | Blocked) -> None:
+        self._failed[change.id] = self._stop_for(error, change)
+        if not (change.optional and isinstance(error, Blocked)):
+            verdict.stopped[change.id] = self._failed[change.id]
 
     async def _write_stage(self, changes: list[Change]) -> list[Retry | Blocked | None]:
         if not changes:
@@ -240,8 +247,7 @@ class Reconciliation:
             if plan.receipt is not None and not verdict.allowed:
                 receipt = Write("receipt", self._key, plan.message or "read back", "done", after=plan.receipt)
                 await engine.journal.begin(self._trigger, plan.subject, engine.config, [receipt], now)
-        if not plan.changes:
-            self._forward |= dict.fromkeys(plan.forward)
+        self._forward |= dict.fromkeys(plan.forward)
         self._alerts += plan.alerts
         if outcome.status is Status.BLOCKED and not self._alerts:
             self._alerts.append(blocked_alert(outcome.reason, plan.subject or self._key, outcome.reason))
@@ -250,7 +256,7 @@ class Reconciliation:
         if not (made := list(self._made.values())):
             return
         self._engine.on_written(self._trigger, made)
-        made = [change for change in made if self._repairing or change.undoes]
+        made = [change for change in made if (self._repairing if change.undoes is None else change.undoes)]
         name = self._record.subject or self._key
         if contested := [change for change in made if fights.note_repair(self._record, change, now)]:
             self._alerts.append(fight_alert(self._trigger, name, contested))

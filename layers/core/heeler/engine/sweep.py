@@ -185,7 +185,7 @@ class Sweep:
                         progress.began,
                         "sweep",
                         event_id=progress.id,
-                        detail="" if key in self._touched else name,
+                        detail=f"{name} {batches.TOUCHED}" if key in self._touched else name,
                     )
                     for key in keys
                 ]

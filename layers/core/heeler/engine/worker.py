@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from heeler.concurrency import each
 from heeler.engine.batches import Batches
@@ -59,8 +60,11 @@ class Worker:
             await engine.clock.sleep(max(0, min(SETTLING, trigger.at + SETTLING - engine.clock.now()) + 0.01))
         swept = next((hint for hint in orders if hint.source == "sweep"), None)
         plan = None
-        if swept and swept.detail and len(hints) == 1 and observed_at < swept.at:
-            plan = (await self._batches.read(swept.detail, engine.config)).get(key)
+        if swept and observed_at < swept.at:
+            batch, _, touched = swept.detail.partition(" ")
+            plan = (await self._batches.read(batch, engine.config)).get(key)
+            if plan and (touched or len(hints) > 1):
+                plan = replace(plan, changes=())  # its memory still tells a direct read where to look
         await Reconciliation(engine, kind, trigger, loaded).run(plan, swept.event_id if swept else "")
 
     async def _route(self, kind: Kind, hints: list[Hint]) -> list[Hint]:

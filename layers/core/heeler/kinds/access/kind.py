@@ -1,0 +1,108 @@
+"""Access to Rancher as a kind of the engine."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from heeler.concurrency import together
+from heeler.engine.kind import Pages
+from heeler.engine.plan import Change, Plan
+from heeler.engine.ports import Json
+from heeler.hint import Hint
+from heeler.kinds.access import others, people
+from heeler.kinds.access.accounts import Accounts
+from heeler.kinds.access.census import Census, Observed
+from heeler.kinds.access.current import CurrentGrants
+from heeler.kinds.access.direct import DirectReader
+from heeler.kinds.access.directory import APP, GRANTS, PIN
+from heeler.kinds.access.observed import (
+    OKTA_LOGIN,
+    PERSON,
+    PRINCIPAL,
+    RANCHER_USER,
+    Names,
+    Person,
+    Principal,
+    Stranger,
+)
+from heeler.kinds.access.person import PersonPlanner
+from heeler.kinds.access.snapshot import SnapshotReader
+from heeler.kinds.context import Context
+from heeler.kinds.roles.diff import BIND, UNBIND
+from heeler.kinds.roles.store import Store
+
+_LOGIN_SECONDS = 2.0  # from Okta's assertion to Rancher's record of the login
+
+
+class AccessKind:
+    name = "access"
+    prefixes: tuple[str, ...] = (PERSON, PRINCIPAL, GRANTS, RANCHER_USER, OKTA_LOGIN)
+
+    def __init__(self, context: Context) -> None:
+        assert context.config.rancher is not None
+        self._context = context
+        self._section = section = context.config.rancher
+        self._store = Store(context)
+        self._accounts = Accounts(context)
+        self._current = CurrentGrants(context, section, self._store)
+        self._reader = DirectReader(context, section, self._store, self._current, self._accounts)
+
+    async def route(self, hint: Hint) -> Sequence[str]:
+        sort, _, name = hint.key.partition("/")
+        if hint.detail.startswith("app ") and not await self._is_our_app(hint.detail.removeprefix("app ")):
+            return ()
+        if not await self._store.is_news(hint):
+            return ()
+        if sort == OKTA_LOGIN:
+            clock = self._context.clock
+            await clock.sleep(max(0, hint.at + _LOGIN_SECONDS - clock.now()))
+            return [f"{PERSON}/{name}"]
+        return await self._keys_behind(name) if sort == RANCHER_USER else [hint.key]
+
+    async def _is_our_app(self, app_id: str) -> bool:
+        app = self._section.okta_app
+        return app is not None and (await self._current.directory()).pin(APP, app) == app_id
+
+    async def _keys_behind(self, user_name: str) -> list[str]:
+        user, grants = await together(self._store.user(user_name), self._current.get())
+        if user is None:
+            return []
+        named = [name for name in (*user.principals, f"local://{user.name}") if name in grants.by_principal]
+        keys = [f"{PRINCIPAL}/{name}" for name in named]
+        if user.okta_id and user.org not in grants.directory.former_orgs:
+            return [*keys, f"{PERSON}/{user.okta_id}"]
+        for principal in user.principals:
+            holders = await people.holders_of(self._context.okta, self._section.principal, principal)
+            keys += [f"{PERSON}/{holder.id}" for holder in holders]
+        return keys
+
+    async def observe(self, key: str, memory: Json) -> Observed | None:
+        sort, _, name = key.partition("/")
+        if sort == PERSON:
+            return await self._reader.person(name, memory)
+        if sort == PRINCIPAL:
+            return await self._reader.principal(key, memory)
+        return await self._current.observe(memory) if key == GRANTS else None
+
+    def plan(self, key: str, observed: Observed | None, now: float) -> Plan:
+        match observed:
+            case Person():
+                return PersonPlanner(observed, now).plan()
+            case Principal():
+                return others.plan_principal(key, observed, now)
+            case Stranger():
+                return others.plan_stranger(key, observed)
+            case Names():
+                return others.plan_names(observed)
+        return Plan(key=key)
+
+    async def write(self, key: str, change: Change) -> Json | None:
+        if change.action == PIN:
+            return dict(change.after)
+        if change.action not in (BIND, UNBIND):
+            return await self._accounts.write(change)
+        await self._store.write(key, change)
+        return None
+
+    async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Observed]]:
+        reader = SnapshotReader(self._context, self._section, pages)
+        snapshot, lacks = await together(reader.read(memories.get(GRANTS, {})), self._accounts.lacks())
+        return Census(snapshot, memories, lacks).observations()

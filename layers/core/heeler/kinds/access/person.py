@@ -1,0 +1,259 @@
+"""Plans one person: their roles, and the state of each Rancher user that is theirs. Pure."""
+
+from dataclasses import replace
+
+from heeler.clock import from_iso
+from heeler.engine.plan import Alert, Change, Plan, Status, Urgency
+from heeler.engine.ports import Json
+from heeler.kinds.access import accounts, people
+from heeler.kinds.access.accounts import CLOSING, LEFT, RENAMED
+from heeler.kinds.access.closing import Closing
+from heeler.kinds.access.directory import GRANTS
+from heeler.kinds.access.observed import PERSON, Account, Person
+from heeler.kinds.access.reopening import reopen
+from heeler.kinds.roles.diff import BIND, Diff, Holder, Notes, listed
+from heeler.kinds.roles.rules import Entry
+
+_RECHECK_GROUPS = 60  # a refresh that was under way in Rancher can write a dropped group back
+_RECHECK_APP = 60
+_CLOCK_SKEW = 120
+_DIRECTORIES = ("openldap", "activedirectory", "freeipa")  # their logins can be older than the Okta user
+
+
+def why_closed(person: Person) -> str:
+    """Why they may not use Rancher now, or "" if they may."""
+    if person.okta.has_left:
+        return LEFT
+    if person.okta.status == people.SUSPENDED:
+        return accounts.SUSPENDED
+    return accounts.UNASSIGNED if person.assigned is False else ""
+
+
+def entries_of(person: Person) -> list[Entry]:
+    if person.okta.has_left or person.okta.status == people.STAGED:
+        return []
+    return person.grants.entries_for(person.okta, person.groups)
+
+
+def holder_of(person: Person) -> Holder:
+    current, grants = person.current, person.grants
+    user = current.user.name if current else ""
+    return Holder(grants.config.instance, person.key, person.okta.principal, user, org=grants.directory.org)
+
+
+class PersonPlanner:
+    def __init__(self, person: Person, now: float) -> None:
+        self._person, self._grants, self._okta, self._now = person, person.grants, person.okta, now
+        self._notes = Notes()
+        self._changes: list[Change] = []
+        self._alerts: list[Alert] = []
+        self._forward: list[str] = []
+        self._closed = why_closed(person)
+        self._protected = self._grants.protects(self._okta.login, self._okta.id)
+        self._current = person.current
+        self._usurped = self._why_not_theirs(self._current) if self._current else ""
+        self._own = [one for one in person.accounts if not (self._usurped and one is self._current)]
+        self._mine = [] if self._usurped else entries_of(person)
+        bindings = person.bindings if self._grants.manages_bindings else ()
+        self._diff = Diff(holder_of(person), self._grants.rules, self._mine, bindings, person.memory, now)
+        self._closing = Closing(person, self._notes, self._alerts, now)
+        # Those that they signed in as before a rename.
+        self._former = [one for one in self._own if one is not self._current and self._okta.principal]
+
+    def plan(self) -> Plan:
+        if other := self._other_org():
+            message = f"their access was granted from the Okta org {other}; see `heeler status {GRANTS}`"
+            subject, memory = self._okta.login, self._person.memory
+            return Plan(
+                key=self._person.key, subject=subject, status=Status.BLOCKED, message=message, memory=memory
+            )
+        if self._closed == LEFT:
+            self._plan_leaver()
+        elif self._closed:
+            self._plan_absence()
+        else:
+            self._plan_active()
+        return Plan(
+            key=self._person.key,
+            subject=self._okta.login,
+            changes=tuple(self._changes),
+            status=self._notes.status,
+            message=self._notes.message,
+            due=self._notes.due,
+            forward=tuple(self._forward),
+            alerts=tuple(self._alerts),
+            memory=self._memory(),
+            receipt=self._closing.receipt() if self._person.memory.get(CLOSING) else None,
+            managed=len(self._diff.ours),
+            stack=self._diff.stack,
+        )
+
+    def _other_org(self) -> str:
+        directory = self._grants.directory
+        orgs = {one.user.org for one in self._person.accounts} | {binding.org for binding in self._diff.ours}
+        return min(orgs - {"", directory.org, *directory.former_orgs}, default="")
+
+    def _why_not_theirs(self, account: Account) -> str:
+        """A reused principal is, to Rancher, the old user, with all its tokens and hand-made bindings."""
+        if account.owner:
+            return "" if account.owner == self._okta.id else f"belongs to the Okta user {account.owner}"
+        if self._okta.has_left and self._person.twins:
+            return "may be a colleague's"
+        last_login = account.login.at if account.login else None
+        if (
+            last_login is not None
+            and last_login < from_iso(self._okta.created) - _CLOCK_SKEW
+            and self._grants.section.principal.provider not in _DIRECTORIES
+            and not (self._okta.has_left or self._grants.directory.former_orgs)
+        ):
+            return "last logged in before this Okta user existed"
+        return ""
+
+    def _plan_leaver(self) -> None:
+        for account in self._own:
+            self._changes += self._closing.close(account, LEFT)
+        self._unbind_all()
+
+    def _plan_absence(self) -> None:
+        """Suspended or unassigned. A disabled user keeps its bindings, which makes the return immediate."""
+        for account in self._own:
+            self._changes += self._closing.close(
+                account, RENAMED if account in self._former else self._closed
+            )
+        if self._closing.leaves_open or not self._own:
+            self._unbind_all()
+        else:
+            self._changes += self._unbinds()
+        if self._diff.wanted or self._own:
+            self._notes.add(Status.WAITING, f"{self._closed} in Okta")
+
+    def _unbind_all(self) -> None:
+        if self._protected:
+            return
+        changes = [self._diff.unbind(binding) for binding in self._diff.ours]
+        if self._closed != accounts.UNASSIGNED:
+            enforce = self._grants.enforce
+            changes = [accounts.as_offboarding(replace(c, enforce=c.enforce or enforce)) for c in changes]
+        self._changes += changes
+
+    def _plan_active(self) -> None:
+        if self._usurped:
+            self._refuse_reuse()
+        moving = [change for account in self._former for change in self._closing.close(account, RENAMED)]
+        binds = self._binds()
+        unbinds = self._unbinds()
+        if self._template_changed():
+            why = "the `principal` template has changed, which moves them to a new Rancher user"
+            moving, binds, unbinds = (
+                [replace(c, hold=why) for c in part] for part in (moving, binds, unbinds)
+            )
+        self._changes += [*moving, *binds, *unbinds]
+        if self._current and not self._usurped and not self._current.user.terminating:
+            self._keep(self._current, unbinds)
+        if self._person.assigned is None and self._grants.app_groups is not None:
+            self._notes.look_again(self._now + _RECHECK_APP)
+        if self._okta.login.casefold() in self._grants.by_unpinned_login:
+            self._forward.append(GRANTS)
+
+    def _refuse_reuse(self) -> None:
+        assert self._current is not None
+        if self._current.owner:
+            self._forward.append(f"{PERSON}/{self._current.owner}")
+        if not self._person.twins:
+            name = self._current.user.name
+            self._notes.add(
+                Status.BLOCKED,
+                f"{self._okta.principal} is Rancher user {name}, which {self._usurped}, so nothing is bound. "
+                f"Delete {name} in Rancher; this then heals by itself",
+            )
+
+    def _template_changed(self) -> bool:
+        template = self._grants.section.principal
+        principals = [name for one in self._former if one.user.enabled for name in one.user.principals]
+        was = self._person.memory.get("template", template.text)
+        return bool(principals) and (was != template.text or not any(map(template.parse, principals)))
+
+    def _binds(self) -> list[Change]:
+        person, current, diff, notes = self._person, self._current, self._diff, self._notes
+        if person.twins:
+            self._forward += [f"{PERSON}/{twin.id}" for twin in person.twins]
+            others = listed(twin.login for twin in person.twins)
+            notes.add(
+                Status.BLOCKED, f"{others} also signs in as {self._okta.principal}; make it unique in Okta"
+            )
+            return []
+        if not diff.missing:
+            return []
+        if not self._okta.principal:
+            template = self._grants.section.principal
+            notes.add(Status.BLOCKED, f"they have no value for {template}; fill it in their Okta profile")
+            return []
+        if current and current.user.terminating:
+            notes.add(Status.WAITING, "Rancher is deleting their user")
+            notes.look_again(self._now + 1)
+            return []
+        known = any(account.has_logged_in(self._grants) for account in self._own)
+        locked_out = not known and not self._grants.admits(self._okta, person.groups)
+        at_once = known or (locked_out and self._grants.door.mode == "restricted")
+        binds = diff.binds(notes, lambda entry: at_once or entry.ahead)
+        if locked_out and (
+            self._grants.door.mode == "required" or all(r.scope == "global" for r in diff.wanted)
+        ):
+            notes.add(
+                Status.WAITING, "Rancher's access mode does not let them log in; allow one of their groups"
+            )
+        elif len(binds) < len(diff.missing) and not at_once:
+            notes.add(Status.WAITING, "waiting for their first login to Rancher")
+        logged_in = current.login.at if current and current.login else None
+        return [replace(change, args=change.args | {"logged_in": logged_in}) for change in binds]
+
+    def _unbinds(self) -> list[Change]:
+        changes = self._diff.unbinds(self._notes)
+        if not self._protected:
+            return changes
+        if kept := [change.summary for change in changes if change.urgency is Urgency.ROUTINE]:
+            self._notes.add(Status.DRIFTED, f"they are in `protect`, so Heeler will not {listed(kept)}")
+        return [change for change in changes if change.urgency is not Urgency.ROUTINE]
+
+    def _keep(self, account: Account, unbinds: list[Change]) -> None:
+        """The user that an active person signs in as."""
+        person, user = self._person, account.user
+        if self._protected and not user.disabled_because:
+            return
+        if self._was_away(account) and (closing := self._closing.close(account, LEFT)):
+            self._changes = closing  # its bindings wait, as they would for any rehire
+            return
+        if person.stale_groups:
+            self._changes.append(accounts.drop_groups(person, account, person.stale_groups))
+            self._notes.look_again(self._now + _RECHECK_GROUPS)
+        if not user.enabled and user.disabled_because:
+            self._changes += reopen(person, account, self._diff, unbinds, self._notes, self._now)
+            return
+        if not user.enabled:
+            self._notes.add(Status.WAITING, f"someone else disabled Rancher user {user.name}, so it stays so")
+        unmarked = user.okta_id != self._okta.id and account.has_logged_in(self._grants)
+        can_mark = self._grants.enforce and accounts.DISABLE not in person.lacks and not person.twins
+        if can_mark and (unmarked or user.disabled_because):
+            self._changes.append(accounts.link(person, account))
+
+    def _was_away(self, account: Account) -> bool:
+        """Deactivated and activated again between two looks: what they held before must still die."""
+        before = self._person.memory.get("activated", self._okta.activated)
+        return (
+            before != self._okta.activated and account.user.enabled and not self._person.memory.get(CLOSING)
+        )
+
+    def _memory(self) -> Json:
+        before, okta = self._person.memory, self._okta
+        memory = self._diff.memory if self._grants.manages_bindings else {}
+        if self._own:
+            memory["login"] = okta.login
+            memory["users"] = " ".join(f"{one.user.name}:{one.user.uid}" for one in self._own)
+            template = self._grants.section.principal.text
+            memory["template"] = before.get("template", template) if self._template_changed() else template
+        if self._current and self._current.login and not self._usurped:
+            away = self._was_away(self._current) and any(change.action != BIND for change in self._changes)
+            memory["activated"] = before["activated"] if away else okta.activated
+        if before.get(CLOSING) and any(change.read_back for change in self._changes):
+            memory[CLOSING] = True
+        return memory

@@ -1,0 +1,200 @@
+"""Okta's people and Rancher's users and bindings, read in bulk: a sweep's input, and every report's."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from sys import intern
+from typing import Any
+
+from heeler.concurrency import each, together
+from heeler.config.rancher import RancherSection
+from heeler.engine.kind import Page, Pages
+from heeler.engine.ports import Json
+from heeler.errors import Forbidden, NotFound, Retry
+from heeler.kinds.access.directory import APP, USER, Directory, Resolution, names_in
+from heeler.kinds.access.grants import Door, Grants
+from heeler.kinds.access.names import EVERYONE, read_groups, read_okta, resolve_app
+from heeler.kinds.access.people import DEACTIVATED, OktaUser
+from heeler.kinds.context import Context
+from heeler.kinds.roles.catalog import Catalog, Named, as_records, read_all
+from heeler.kinds.roles.objects import RESOURCES, Binding, Login, User
+from heeler.kinds.roles.store import Store
+from heeler.okta.client import path
+from heeler.rancher.client import TOKEN_OWNER_LABEL
+
+_GROUPS_AT_ONCE = 15
+
+
+@dataclass
+class Snapshot:
+    grants: Grants
+    names: Resolution
+    people: dict[str, OktaUser]
+    groups: dict[str, Named]
+    members: dict[str, list[str]]  # of the groups that matter
+    group_ids: dict[str, list[str]]  # for each group principal whose members were read
+    app_users: frozenset[str] | None  # None unless someone's assignment had to be looked up
+    users: list[User]
+    logins: dict[str, Login]
+    bindings: list[Binding]
+    tokens: Counter[tuple[str, bool]] | None  # by user, and whether it is being deleted; None if forbidden
+
+
+class SnapshotReader:
+    def __init__(self, context: Context, section: RancherSection, pages: Pages) -> None:
+        self._context, self._section, self._pages = context, section, pages
+        self._store = Store(context)
+        self._okta, self._rancher = context.okta, context.rancher
+
+    async def read(self, memory: Json, *, every_cached_group: bool = False) -> Snapshot:
+        """`memory` is that of the key `grants`. Members are read only of the groups that can give access."""
+        (people, logins, tokens), rest = await together(
+            together(self._people(), self._logins(), self._tokens()),
+            self._the_rest(memory, every_cached_group),
+        )
+        names, groups, members, group_ids, users, bindings, catalog, door = rest
+        if not names.is_other_org:
+            self._resolve_users(names, people)
+        grants = Grants(self._context.config, self._section, Directory(names.memory), catalog, door)
+        members |= {group.id: list(people) for group in groups.values() if group.context == EVERYONE}
+        app_users = await self._app_users(grants, people, members)
+        return Snapshot(
+            grants, names, people, groups, members, group_ids, app_users, users, logins, bindings, tokens
+        )
+
+    async def _the_rest(self, memory: Json, every_cached_group: bool) -> tuple[Any, ...]:
+        """All that does not wait for the list of people, which is the longest."""
+        pages, section, store = self._pages, self._section, self._store
+        org, groups, catalog, door, users, *parts = await together(
+            self._okta.org_id(),
+            read_groups(pages, self._okta),
+            Catalog.read(pages, self._rancher),
+            Door.read(self._rancher, section.principal.provider),
+            store.list_users(pages),
+            *(store.list_bindings(pages, scope) for scope in RESOURCES),
+        )
+        if not users:
+            raise Retry("Rancher listed no users, not even Heeler's own")
+        bindings: list[Binding] = [binding for part in parts for binding in part]
+        names = Resolution.begin(memory, org, {user.org for user in users} | {b.org for b in bindings})
+        by_id = {group.id: group for group in groups}
+        if names.is_other_org:
+            return names, by_id, {}, {}, users, bindings, catalog, door
+        names.groups(section, groups)
+        cached = (
+            {name for login in (await self._logins()).values() for name in login.groups}
+            if every_cached_group
+            else set()
+        )
+        group_ids = self._relate_groups(names, by_id, bindings, door, cached)
+        named = {pin for key, pin in names.memory.items() if key.startswith("pin group ")}
+        needed = named.union(*group_ids.values())
+        members, _ = await together(
+            self._members(needed, by_id), resolve_app(pages, self._okta, section, names)
+        )
+        members |= await self._members(set(names.memory.get("app groups", ())) - needed, by_id)
+        return names, by_id, members, group_ids, users, bindings, catalog, door
+
+    def _relate_groups(
+        self,
+        names: Resolution,
+        groups: dict[str, Named],
+        bindings: list[Binding],
+        door: Door,
+        cached: set[str],
+    ) -> dict[str, list[str]]:
+        """Finds the Okta groups behind Rancher's group principals. One keeps its group through a rename."""
+        template, before = self._section.group_principal, names.before.bound
+        live = [binding for binding in bindings if binding.is_group and not binding.terminating]
+        bound = {binding.principal for binding in live}
+        ids: dict[str, list[str]] = {name: [before[name]] for name in bound if before.get(name) in groups}
+        relevant = bound | door.allowed | cached
+        for group in groups.values():
+            name = template.render({"id": group.id, "name": group.name})
+            if name in relevant and group.id not in ids.setdefault(name, []):
+                ids[name].append(group.id)
+        ids |= {name: [before[name]] for name in bound - ids.keys() if name in before}  # deleted
+        admitting = set(door.allowed)
+        if door.mode == "restricted":
+            admitting |= {binding.principal for binding in live if binding.scope != "global"}
+        names.memory["bound"] = {name: ids[name][0] for name in sorted(bound & ids.keys())}
+        names.memory["admitting"] = sorted({group for name in admitting for group in ids.get(name, ())})
+        return ids
+
+    async def _people(self) -> dict[str, OktaUser]:
+        def project(body: Json) -> OktaUser:
+            return OktaUser.of(body, self._section.principal)
+
+        # The bare list leaves out the deactivated. Someone who is in both was changed meanwhile.
+        present, deactivated = await together(
+            read_okta(self._pages, self._okta, "/users", {"limit": 200}, project),
+            read_okta(
+                self._pages,
+                self._okta,
+                "/users",
+                {"limit": 200, "filter": f'status eq "{DEACTIVATED}"'},
+                project,
+            ),
+        )
+        if not present:
+            raise Retry(
+                "Okta listed no users, not even an admin; check the admin role of Heeler's credential"
+            )
+        return {user.id: user for part in (present, deactivated) for user in as_records(OktaUser, part)}
+
+    async def _members(self, ids: set[str], groups: Mapping[str, Named]) -> dict[str, list[str]]:
+        async def read(group_id: str) -> list[str]:
+            route = path("groups", group_id, "users")
+            try:
+                return await read_okta(
+                    self._pages, self._okta, route, {"limit": 1000}, lambda u: intern(u["id"])
+                )
+            except NotFound as gone:
+                raise Retry(f"The Okta group {groups[group_id].name} was deleted while it was read") from gone
+
+        listed = sorted(key for key in ids & groups.keys() if groups[key].context != EVERYONE)
+        return dict(zip(listed, await each(map(read, listed), at_once=_GROUPS_AT_ONCE), strict=True))
+
+    async def _logins(self) -> dict[str, Login]:
+        logins = await read_all(self._pages, self._rancher, "userattributes", Login, Login.of)
+        return {login.user: login for login in logins}
+
+    async def _tokens(self) -> Counter[tuple[str, bool]] | None:
+        async def fetch(cursor: str | None) -> Page:
+            tokens, cursor = await self._rancher.page("tokens", cursor)
+            owners = Counter(
+                (
+                    (token["metadata"].get("labels") or {}).get(TOKEN_OWNER_LABEL, ""),
+                    "deletionTimestamp" in token["metadata"],
+                )
+                for token in tokens
+            )
+            return Page([(intern(user), dying, count) for (user, dying), count in owners.items()], cursor)
+
+        counts = Counter[tuple[str, bool]]()
+        try:
+            for user, dying, count in await self._pages.read("tokens", fetch):
+                counts[user, dying] += count
+        except Forbidden:
+            return None
+        return counts
+
+    def _resolve_users(self, names: Resolution, people: dict[str, OktaUser]) -> None:
+        wanted = names_in(self._section, USER)
+        by_login = {user.login.casefold(): user for user in people.values()} if wanted else {}
+        for name in wanted:
+            user = people.get(name) or by_login.get(name.casefold())
+            names.name(USER, name, [Named(user.id, user.login)] if user else [], None)
+
+    async def _app_users(
+        self, grants: Grants, people: dict[str, OktaUser], members: dict[str, list[str]]
+    ) -> frozenset[str] | None:
+        if grants.app_groups is None or not self._section.okta_app:
+            return None
+        through_groups = {person for group in grants.app_groups for person in members.get(group, ())}
+        if all(user.has_left or user.id in through_groups for user in people.values()):
+            return None
+        route = path("apps", grants.directory.pin(APP, self._section.okta_app), "users")
+        return frozenset(
+            await read_okta(self._pages, self._okta, route, {"limit": 500}, lambda u: intern(u["id"]))
+        )
