@@ -1,6 +1,7 @@
 """`okta.policies` and `okta.baselines`. Conditions, actions and settings are Okta's own JSON."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -51,6 +52,14 @@ SHORTHANDS = {
     "zones": ("network", "include"),
     "user_types": ("userType", "include"),
 }
+# The places in `conditions` whose `include` and `exclude` name things, and what they name.
+NAMING = {
+    ("people", "groups"): "group",
+    ("people", "users"): "user",
+    ("network",): "zone",
+    ("userType",): "user type",
+    ("app",): "app",
+}
 
 
 def dig(document: Any, *path: str) -> Any:
@@ -65,7 +74,22 @@ def has_shorthand(kind: str, field: str) -> bool:
     return kind in _RULE_FIELDS.get(field, (kind,))
 
 
-def _shorthand_problems(entry: "Rule | Policy") -> Iterator[Invalid]:
+def _naming_problems(conditions: Any, *at: str) -> Iterator[Invalid]:
+    for place in (("people",), *NAMING):
+        if not isinstance(dig(conditions, *place), dict | None):
+            yield Invalid("must be an object", *at, "conditions", *place)
+    for place, side in product(NAMING, ("include", "exclude")):
+        entries = dig(conditions, *place, side) or []
+        names = [
+            dig(entry, "id") or dig(entry, "name") if place == ("app",) else entry
+            for entry in (entries if isinstance(entries, list) else [entries])
+        ]
+        if not all(isinstance(name, str | int) and str(name).strip() for name in names):
+            yield Invalid("must be a list of names", *at, "conditions", *place, side)
+
+
+def _condition_problems(entry: "Rule | Policy") -> Iterator[Invalid]:
+    yield from _naming_problems(entry.conditions)
     for field, path in SHORTHANDS.items():
         names = getattr(entry, field, None)
         if names == ():
@@ -92,6 +116,15 @@ def _action_problems(kind: str, actions: dict[str, Any], *at: str | int, whole: 
         value = dig(actions, name, field)
         if not isinstance(actions[name], dict) or (value not in values and (whole or value is not None)):
             yield Invalid(f"`{field}` must be one of {', '.join(values)}", *at, "actions", name)
+    method = dig(actions, "appSignOn", "verificationMethod")
+    if not isinstance(method, dict | None):
+        yield Invalid("must be an object", *at, "actions", "appSignOn", "verificationMethod")
+    for field in ("constraints", "chains"):
+        listed = dig(method, field) or []
+        if not (isinstance(listed, list) and all(isinstance(item, dict) for item in listed)):
+            yield Invalid(
+                "must be a list of objects", *at, "actions", "appSignOn", "verificationMethod", field
+            )
 
 
 def _repeats(names: Sequence[object]) -> Iterator[int]:
@@ -116,7 +149,7 @@ class Rule(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        refuse(_shorthand_problems(self))
+        refuse(_condition_problems(self))
         return self
 
 
@@ -166,7 +199,7 @@ class Policy(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        refuse([*_shorthand_problems(self), *self._own_problems(), *self._rule_problems()])
+        refuse([*_condition_problems(self), *self._own_problems(), *self._rule_problems()])
         return self
 
     def _own_problems(self) -> Iterator[Invalid]:
@@ -216,6 +249,7 @@ class Baseline(Section):
         if not (self.set.actions or self.set.conditions):
             raise Invalid("give the `actions` or `conditions` that a rule must hold", "set")
         for field, part in (("when", self.when), ("set", self.set)):
+            refuse(_naming_problems(part.conditions, field))
             if part.actions:
                 refuse(_action_problems(self.kind, part.actions, field, whole=False))
         return self
@@ -238,7 +272,7 @@ def _policy_clashes(policies: tuple[Policy, ...]) -> Iterator[Invalid]:
         if policy.default:
             defaults.add(policy.kind)
         for app in policy.apps or ():
-            if (owner := owners.setdefault(app, policy)) is not policy:
+            if (owner := owners.setdefault(app.casefold(), policy)) is not policy:
                 yield Invalid(
                     f"an app has one policy, and `{app}` is already on `{owner.name}`", index, "apps"
                 )

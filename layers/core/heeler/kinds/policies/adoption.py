@@ -6,6 +6,8 @@ from typing import NamedTuple
 from heeler.engine.ports import Json
 from heeler.kinds.policies.observation import Scope
 
+MEMORY_FORMAT = 1
+
 
 class Wanted(NamedTuple):
     handle: str
@@ -13,11 +15,15 @@ class Wanted(NamedTuple):
     pin: str | None
 
 
+def usable(memory: Json) -> Json:
+    return memory if memory.get("format") == MEMORY_FORMAT else {}
+
+
 def policy_pin(handle: str) -> str:
     return f"policy:{handle}"
 
 
-def rule_pin(policy_id: str, name: str = "") -> str:
+def rule_pin(policy_id: str, name: str) -> str:
     return f"rule:{policy_id}:{name}"
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from heeler.config.policies import Policy, dig
 from heeler.engine.ports import Json
 from heeler.kinds.policies.documents import overlay, without
-from heeler.kinds.policies.lockout import WEAK_AUTHENTICATORS
+from heeler.kinds.policies.strictness import WEAK_AUTHENTICATORS
 
 _REQUIRED, _NOT_ALLOWED = "REQUIRED", "NOT_ALLOWED"
 _LISTED_BY_ID = "custom_app"
@@ -27,8 +27,6 @@ class Unavailable(NamedTuple):
 
 
 class Enrollment:
-    """`listed` is the keys that Okta's own policies list, which can be finer than its authenticators'."""
-
     def __init__(self, entry: Policy, org: Sequence[Json], listed: set[str]) -> None:
         self._entry = entry
         self._usable: list[Json] = []

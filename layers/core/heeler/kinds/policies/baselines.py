@@ -1,13 +1,15 @@
 """Holds the rules of undeclared policies to the baselines, by editing them in place."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from heeler.config.policies import RulePart, dig
 from heeler.engine.ports import Json
-from heeler.kinds.policies.documents import overlay
+from heeler.kinds.policies.documents import differences, leaves, nest, overlay
 from heeler.kinds.policies.observation import DeclaredBaseline, Observed
-from heeler.kinds.policies.state import Item, Items, denies
+from heeler.kinds.policies.state import Item, denies
+from heeler.kinds.policies.steps import Address
+from heeler.kinds.policies.strictness import stricter
 
 _METHOD = ("appSignOn", "verificationMethod")
 
@@ -33,14 +35,14 @@ class Corrections:
     """`goal` is the state with each rule of the undeclared policies corrected."""
 
     def __init__(
-        self, state: Items, declared: set[str], baselines: Sequence[DeclaredBaseline], observed: Observed
+        self, observed: Observed, declared: Container[str], baselines: Sequence[DeclaredBaseline]
     ) -> None:
         self._observed = observed
         self.problems: list[str] = []
-        self.broken: dict[str, list[str]] = {}  # the baselines' names, by the id of the rule that breaks them
+        self.broken: dict[Address, list[str]] = {}  # the baselines' names, by the rule that breaks them
         usable = list(self._usable(baselines))
         self.goal = tuple(
-            policy if policy.ref in declared else self._policy(policy, usable) for policy in state
+            policy if policy.ref in declared else self._policy(policy, usable) for policy in observed.policies
         )
 
     def _usable(self, baselines: Sequence[DeclaredBaseline]) -> Iterator[DeclaredBaseline]:
@@ -66,7 +68,7 @@ class Corrections:
             return rule
         if denies(self._observed.scope.family, rule.actions):
             return rule  # any edit could only let someone in
-        corrected = self._with(rule, entry.set)
+        corrected = self._with(rule, self._unmet(rule, entry.set))
         if obstacle := self._obstacle(rule, corrected, entry.set):
             self.problems.append(
                 f'{baseline.where}: rule "{rule.name}" of "{policy.name}" breaks baseline "{entry.name}",'
@@ -75,8 +77,18 @@ class Corrections:
             return rule
         if corrected.view == rule.view:
             return rule
-        self.broken.setdefault(rule.ref, []).append(entry.name)
+        self.broken.setdefault((policy.ref, rule.ref), []).append(entry.name)
         return corrected
+
+    def _unmet(self, rule: Item, part: RulePart) -> RulePart:
+        """A baseline is a floor: a rule that asks for more in some field keeps its value."""
+        changed = differences(rule.actions, self._with(rule, part).actions)
+        exceeded = {field.path for field in changed if stricter(field)}
+        actions: Json = {}
+        for path, value in leaves(part.actions or {}):
+            if path not in exceeded:
+                actions = overlay(actions, nest(path, value))
+        return part.model_copy(update={"actions": actions})
 
     def _with(self, rule: Item, part: RulePart) -> Item:
         named = {

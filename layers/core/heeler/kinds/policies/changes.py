@@ -1,7 +1,7 @@
 """Turns routes into the engine's changes: a request, a summary that names the fields, and a place in line."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from heeler.kinds.policies.numbering import Dense, Gapped
 from heeler.kinds.policies.observation import App, Observed
 from heeler.kinds.policies.safety import Route
 from heeler.kinds.policies.state import NEW, Item, Items
-from heeler.kinds.policies.steps import Step, siblings
+from heeler.kinds.policies.steps import Address, Step, siblings
 from heeler.okta.client import path
 
 AWAIT_APP = "await_app"
@@ -32,8 +32,8 @@ class Changes:
         self._uses: Counter[str] = Counter()
         self.all: list[Change] = []
 
-    def add(self, route: Route, *, enforce: bool, alert: bool, reasons: Mapping[str, str] = {}) -> None:
-        """`reasons` ends the summary of a step, by the `ref` of what it writes."""
+    def add(self, route: Route, *, enforce: bool, repairs: bool, reasons: Mapping[Address, str] = {}) -> None:
+        """`reasons` ends the summary of a step, by what it writes."""
         states = route.states
         stages = [[self._await(app) for app in route.leavers]]
         numberings: dict[str, Dense | Gapped] = {}
@@ -43,29 +43,27 @@ class Changes:
                 scheme = Gapped if self._family.per_app and step.parent else Dense
                 numberings[step.parent] = scheme(siblings(before, step.parent))
             *room, change = self._step(step, before, after, numberings[step.parent])
-            last = index == len(route.steps) - 1
-            # A new policy's id is needed next. Apps go only to rules that have been read back.
-            replan = (
-                change.action == "create_policy"
-                or index in route.checkpoints
-                or (last and bool(route.arrivals))
-            )
-            summary = change.summary + reasons.get(step.goal.ref, "")
-            stages += [[one] for one in (*room, replace(change, replan=replan, summary=summary, alert=alert))]
-        stages.append([replace(self._attach(app, states[-1][0]), alert=alert) for app in route.arrivals])
-        self._queue([stage for stage in stages if stage], enforce, route.hold)
+            # Making room may renumber a rule that an earlier step creates.
+            if index and (room or step.needs_new_id or index == route.checkpoint):
+                _look_again(stages[-1])
+            change = replace(change, summary=change.summary + reasons.get(step.address, ""))
+            stages += [[one] for one in (*room, change)]
+        if route.steps and route.arrivals:  # apps go only to rules that have been read back
+            _look_again(stages[-1])
+        stages.append([self._attach(app, states[-1][0]) for app in route.arrivals])
+        if enforce:
+            # This route starts from the live state, so it is planned again after any write of an earlier one.
+            _look_again(self.all)
+        self._queue(
+            filter(None, stages), enforce=enforce, hold=route.hold, alert=repairs, undoes=repairs or None
+        )
 
-    def _queue(self, stages: Sequence[Sequence[Change]], enforce: bool, hold: str) -> None:
-        if stages and self.all and enforce:
-            # This route's priorities assume one outcome of the last, which may be held or refused.
-            self.all[-1] = replace(self.all[-1], replan=True)
+    def _queue(self, stages: Iterable[Sequence[Change]], **fields: Any) -> None:
         needs: tuple[str, ...] = ()
         for stage in stages:
             number = len(self.all)
             self.all += [
-                replace(
-                    change, target=self._unique(change), enforce=enforce, hold=hold, stage=number, needs=needs
-                )
+                replace(change, target=self._unique(change), stage=number, needs=needs, **fields)
                 for change in stage
             ]
             needs = tuple(change.id for change in self.all[number:])
@@ -80,19 +78,9 @@ class Changes:
         live = next((item for item in was if item.ref == step.goal.ref), None)
         if live and step.verb in ("activate", "deactivate"):
             return [self._switch(step.verb, policy, live)]
+        refs = {item.ref: item for item in was}
         *room, (item, number) = numbering.write(step.goal.ref, order)
-        renumbered = [
-            self._change(
-                "renumber",
-                policy,
-                other,
-                "",
-                {"priority": other.priority},
-                {},
-                self._put(policy, other, lower),
-            )
-            for other, lower in room
-        ]
+        renumbered = [self._renumber(policy, refs[other.ref], lower) for other, lower in room]
         if live is None:
             return [*renumbered, self._create(policy, item, number, _position(item, order))]
         verb, details = "update", self._fields(live, item)
@@ -103,6 +91,12 @@ class Changes:
             seen["order"] = [other.name for other in was]
         request = self._put(policy, item, number) | (_changed_at(live) if verb == "update" else {})
         return [*renumbered, self._change(verb, policy, item, ", ".join(details), seen, goal, request)]
+
+    def _renumber(self, policy: Item | None, item: Item, number: int) -> Change:
+        before, after = {"priority": item.priority}, {"priority": number}
+        return self._change(
+            "renumber", policy, item, "to make room", before, after, self._put(policy, item, number)
+        )
 
     def _create(self, policy: Item | None, item: Item, number: int, position: int) -> Change:
         request = self._put(policy, item, number) | {
@@ -181,6 +175,10 @@ class Changes:
             value = f"[{', '.join(self._names.get(item) or item for item in value)}]"
         text = value if isinstance(value, str) else encode(value).decode()
         return text if len(text) <= _VALUE_LENGTH else text[:_VALUE_LENGTH] + "…"
+
+
+def _look_again(changes: list[Change]) -> None:
+    changes[:] = [replace(change, replan=True) for change in changes]
 
 
 def _shown(item: Item) -> Json:

@@ -29,6 +29,7 @@ _DEFAULTS: dict[Path, Any] = {
         for trait in ("hardwareProtection", "phishingResistant", "userVerification")
     },
     ("signon", "requireFactor"): False,
+    ("signon", "primaryFactor"): "PASSWORD_IDP_ANY_FACTOR",
     ("signon", "rememberDeviceByDefault"): False,
     ("session", "maxSessionIdleMinutes"): 120,
     ("session", "maxSessionLifetimeMinutes"): 0,

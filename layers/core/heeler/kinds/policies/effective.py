@@ -11,39 +11,47 @@ from typing import NamedTuple
 from heeler.config.policies import dig
 from heeler.engine.ports import Json
 from heeler.kinds.policies.conditions import GROUPS, Condition, Traits, disjoint, given, implies, parse
+from heeler.kinds.policies.documents import encode
 from heeler.kinds.policies.families import Family
 from heeler.kinds.policies.state import Item, Items, denies
 from heeler.kinds.policies.strictness import at_least_as_strict
 
 
 class Outcome(NamedTuple):
-    label: str
     settings: Json
     actions: Json
 
 
-Harm = Callable[[int, int], bool]  # whether the first outcome, by index, is worse than the second
+Harm = Callable[[int, int], bool]  # whether the first outcome, by number, is worse than the second
 
 
 class Row(NamedTuple):
+    """Sets of conditions are bits."""
+
     condition: int
     outcome: int
-    above: int  # a bit for each condition that must fail for this row to be reached
+    label: str
+    reached: int  # its own condition, and those above it
+    ruled_out: int  # conditions that cannot hold for a sign-in which it decides
+
+
+Table = dict[int, Row]  # by condition, from the top down
 
 
 class Prover:
     """Holds what is known about the conditions seen so far, so that each further state is cheap."""
 
     def __init__(self, family: Family, everyone: str | None, traits: Traits | None = None) -> None:
-        self._family = family
         self._everyone = everyone
         self._traits = traits or {}
         self._conditions: dict[Condition, int] = {}
-        self._implied: list[int] = []  # for each condition, bits for those that it implies
-        self._excluded: list[int] = []  # and for those that cannot hold with it
+        self._implied: list[int] = []  # for each condition, those that it implies
+        self._implying: list[int] = []  # those that imply it
+        self._excluded: list[int] = []  # and those that cannot hold with it
+        self._outcome_numbers: dict[bytes, int] = {}
         self._outcomes: list[Outcome] = []
         # Keyed by the identity of the views, which the items in the value keep alive.
-        self._seen: dict[tuple[int, int], tuple[int | None, int, Item, Item]] = {}
+        self._seen: dict[tuple[int, int], tuple[tuple[int | None, int, str], Item, Item]] = {}
         self._no_rule = Item.unborn("", name="no rule", system=True)
         self._weaker = [
             self.harm(lambda one, other: not at_least_as_strict(family, one.actions, other.actions)),
@@ -61,7 +69,8 @@ class Prover:
 
     def loosens(self, state: Items, *references: Items) -> bool:
         """Whether some sign-in might be asked for less in `state` than in each of the references."""
-        return any(self.find(weaker, state, *references) for weaker in self._weaker)
+        tables = self._tables(state, *references)
+        return any(self._find(weaker, *tables) for weaker in self._weaker)
 
     def shuts_out(self, state: Items, *references: Items) -> bool:
         """Whether `state` might deny a sign-in that all the references allow."""
@@ -69,73 +78,102 @@ class Prover:
 
     def outcomes(self, state: Items) -> list[Outcome]:
         """Every outcome that a sign-in might meet."""
-        return [self._outcomes[row.outcome] for row in self._rows(state)]
+        return [self._outcomes[row.outcome] for row in self._tables(state)[0].values()]
 
-    def find(self, harm: Harm, state: Items, *references: Items) -> Outcome | None:
-        """An outcome of `state` that is worse than the one in every reference, for the same sign-in."""
-        tables = [self._rows(reference) for reference in references]
-        for row in self._rows(state):
-            rivals = [
-                [other for other in self._beside(row, table) if harm(row.outcome, other.outcome)]
-                for table in tables
+    def find(self, harm: Harm, state: Items, *references: Items) -> tuple[str, Outcome] | None:
+        """A rule of `state`, and its outcome, that is worse than each reference's for the same sign-in."""
+        row = self._find(harm, *self._tables(state, *references))
+        return row and (row.label, self._outcomes[row.outcome])
+
+    def _find(self, harm: Harm, table: Table, *references: Table) -> Row | None:
+        @cache
+        def better_than(outcome: int) -> list[int]:
+            return [
+                sum(1 << row.condition for row in reference.values() if harm(outcome, row.outcome))
+                for reference in references
             ]
-            if all(rivals) and self._can_meet([row], rivals):
-                return self._outcomes[row.outcome]
-        return None
 
-    def _beside(self, row: Row, table: Sequence[Row]) -> Iterator[Row]:
-        """The rows of `table` that might decide a sign-in which `row` decides in its own."""
-        implied, excluded = self._implied[row.condition], self._excluded[row.condition]
-        for other in table:
-            if implied & other.above:
-                return
-            if not (self._implied[other.condition] & row.above or excluded >> other.condition & 1):
-                yield other
-
-    def _can_meet(self, chosen: list[Row], rivals: Sequence[Sequence[Row]]) -> bool:
-        if not rivals:
-            return True
-        return any(
-            all(any(self._beside(row, [other])) for row in chosen)
-            and self._can_meet([*chosen, other], rivals[1:])
-            for other in rivals[0]
+        return next(
+            (row for row in table.values() if self._meets(row, references, better_than(row.outcome))), None
         )
 
-    def _rows(self, state: Items) -> list[Row]:
-        pairs = [(policy, rule) for policy in state if policy.active for rule in policy.rules if rule.active]
-        rows, above = [], 0
-        for policy, rule in [*pairs, (self._no_rule, self._no_rule)]:
-            condition, outcome = self._intern(policy, rule)
-            if condition is not None and not self._implied[condition] & above:
-                rows.append(Row(condition, outcome, above))
-                above |= 1 << condition
-        return rows
+    def _meets(self, row: Row, tables: Sequence[Table], among: Sequence[int]) -> bool:
+        """Whether one sign-in might be decided by `row`, and in each table by a row that is in `among`."""
+        if not all(among):
+            return False
+        left = [rows & self._beside(row, table) for table, rows in zip(tables, among, strict=True)]
+        if len(tables) == 1 or not all(left):
+            return all(left)
+        return any(self._meets(tables[0][other], tables[1:], left[1:]) for other in _bits(left[0]))
 
-    def _intern(self, policy: Item, rule: Item) -> tuple[int | None, int]:
+    def _beside(self, row: Row, table: Table) -> int:
+        """The rows of `table` that might decide a sign-in which `row` decides in its own."""
+        sure_to_match = (table[other] for other in _bits(self._implied[row.condition]) if other in table)
+        return min(other.reached for other in sure_to_match) & ~row.ruled_out
+
+    def _tables(self, *states: Items) -> list[Table]:
+        # All are interned first, so that each row knows of every condition in the other tables.
+        interned = [
+            [
+                *(
+                    self._intern(policy, rule)
+                    for policy in state
+                    if policy.active
+                    for rule in policy.rules
+                    if rule.active
+                ),
+                self._intern(self._no_rule, self._no_rule),
+            ]
+            for state in states
+        ]
+        return list(map(self._table, interned))
+
+    def _table(self, rules: Sequence[tuple[int | None, int, str]]) -> Table:
+        table, reached, taken = {}, 0, 0
+        for condition, outcome, label in rules:
+            if condition is not None and not taken >> condition & 1:
+                reached |= 1 << condition
+                table[condition] = Row(condition, outcome, label, reached, taken | self._excluded[condition])
+                taken |= self._implying[condition]
+        return table
+
+    def _intern(self, policy: Item, rule: Item) -> tuple[int | None, int, str]:
         key = id(policy.view), id(rule.view)
         if key not in self._seen:
             clauses = [
                 parse(item.view["conditions"], self._everyone) for item in (policy, rule) if not item.system
             ]
             condition = given(frozenset().union(*clauses), self._traits)
-            label = f'rule "{rule.name}" of "{policy.name}"'
-            self._outcomes.append(Outcome(label, policy.view["settings"], rule.actions))
+            outcome = Outcome(policy.view["settings"], rule.actions)
+            number = self._outcome_numbers.setdefault(encode(list(outcome)), len(self._outcomes))
+            if number == len(self._outcomes):
+                self._outcomes.append(outcome)
             index = None if condition is None else self._index(condition)
-            self._seen[key] = index, len(self._outcomes) - 1, policy, rule
-        return self._seen[key][:2]
+            self._seen[key] = (index, number, f'rule "{rule.name}" of "{policy.name}"'), policy, rule
+        return self._seen[key][0]
 
     def _index(self, condition: Condition) -> int:
         if condition not in self._conditions:
             new = self._conditions[condition] = len(self._conditions)
-            self._implied.append(0)
-            self._excluded.append(0)
+            for known in (self._implied, self._implying, self._excluded):
+                known.append(0)
             for other, old in self._conditions.items():
-                self._implied[new] |= implies(condition, other) << old
-                self._implied[old] |= implies(other, condition) << new
+                for one, two, holds in (
+                    (new, old, implies(condition, other)),
+                    (old, new, implies(other, condition)),
+                ):
+                    self._implied[one] |= holds << two
+                    self._implying[two] |= holds << one
                 apart = disjoint(condition, other)
                 self._excluded[new] |= apart << old
                 self._excluded[old] |= apart << new
         return self._conditions[condition]
+
+
+def _bits(mask: int) -> Iterator[int]:
+    while mask:
+        yield (top := mask.bit_length() - 1)
+        mask ^= 1 << top
 
 
 def everyone_of(policies: Items) -> str | None:

@@ -13,7 +13,7 @@ from heeler.kinds.policies.adoption import is_editable
 from heeler.kinds.policies.documents import canonical, nest, overlay, without
 from heeler.kinds.policies.families import FAMILIES, MFA_ENROLL, Family
 from heeler.kinds.policies.names import APP, GROUP, Reference, references, rewrite
-from heeler.kinds.policies.reading import Reader
+from heeler.kinds.policies.reading import with_rules
 from heeler.kinds.policies.sources import Source, SweepSource
 from heeler.kinds.policies.state import Item, Items, denies
 from heeler.okta.client import OktaClient
@@ -27,7 +27,7 @@ async def export_policies(okta: OktaClient) -> list[Json]:
 
     async def read(family: Family) -> Items:
         policies = list(filter(is_editable, await source.policies(family)))
-        return await Reader(source, (), {}).with_rules(policies)
+        return await with_rules(source, policies)
 
     families = dict(zip(FAMILIES.values(), await each(map(read, FAMILIES.values())), strict=True))
     everything = [(family, policy) for family, policies in families.items() for policy in policies]

@@ -1,6 +1,6 @@
 """Turns one entry into the policy that Okta should hold, built on the live one so that the rest survives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from heeler.config.policies import CatchAll, Rule, dig
@@ -9,71 +9,61 @@ from heeler.engine.ports import Json
 from heeler.kinds.policies.adoption import Wanted, adopt, policy_pin, rule_pin
 from heeler.kinds.policies.authenticators import Enrollment, Unavailable, switched_off
 from heeler.kinds.policies.conditions import GROUPS
-from heeler.kinds.policies.documents import Path, nest, overlay
+from heeler.kinds.policies.documents import canonical, nest, overlay
 from heeler.kinds.policies.effective import everyone_of
 from heeler.kinds.policies.families import MFA_ENROLL
 from heeler.kinds.policies.names import APP, Reference, conditions_of
 from heeler.kinds.policies.observation import App, Declared, Observed
-from heeler.kinds.policies.state import NEW, Item, Items, Place, denies, expected_catch_all
+from heeler.kinds.policies.safety import Trust
+from heeler.kinds.policies.state import NEW, Item, Items, Place, denies, effective, expected_catch_all
 from heeler.kinds.policies.steps import interleave
 
 _TWO_FACTORS = {"type": "ASSURANCE", "factorMode": "2FA"}
 _ANYWHERE = {"network": {"connection": "ANYWHERE"}}
-# When these are not sent, Okta picks a value that varies by org, so the live one stands.
-_OKTA_PICKS: tuple[Path, ...] = (("signon", "primaryFactor"), ("selfServicePasswordReset", "requirement"))
 
 
 class Goal:
     """One entry against the live org. `policy` is None when nothing may be written for it."""
 
-    def __init__(self, declared: Declared, observed: Observed, above: Sequence[str]) -> None:
-        """`above` is the handles of the entries that take precedence."""
-        self.entry, self.enforce, self._where = declared
+    def __init__(self, declared: Declared, observed: Observed) -> None:
+        self.entry, self.enforce, self._where, self._version = declared
         self._observed = observed
         self._family = observed.scope.family
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.alerts: list[Alert] = []
-        self.pins: Json = {}
-        self._incomplete = False
+        self._pins: Json = {}
+        self._incomplete = self._cautious = False
 
         handle = self.entry.handle
-        self.live = next(
-            (item for item in observed.policies if item.ref == observed.adopted.get(handle)), None
-        )
+        self.live = observed.by_id.get(observed.adopted.get(handle, ""))
         self.ref = self.live.ref if self.live else NEW + handle
-        self._declared = digest(self.entry.model_dump(exclude={"mode"}, exclude_defaults=True), above)
-        self._verified = observed.memory.get(self._verified_pin) or [None, None]
-        # Okta has matched this very entry before, so any difference is someone's doing.
-        self.is_repair = self._verified[0] == self._declared
+        self._verified_pin = f"verified:{handle}"
+        self._verified = observed.memory.get(self._verified_pin)
+        self.is_repair = bool(self._verified and self._verified[0] == self._version)
         self.policy = self._build()
         self.arrivals = self._arrivals()
 
     @property
-    def restores(self) -> bool:
-        """Whether it leads to just the effective state that was last verified."""
-        return bool(self.is_repair and self._verified[1] == self._effective())
-
-    def memory(self, *, in_sync: bool) -> Json:
-        verified = [self._declared, self._effective()] if in_sync and not self.problems else self._verified
-        return {**self.pins, self._verified_pin: verified}
+    def is_whole(self) -> bool:
+        """Whether `policy` asks for all that the entry does."""
+        return self.policy is not None and not (self._incomplete or self._cautious)
 
     @property
-    def _verified_pin(self) -> str:
-        return f"verified:{self.entry.handle}"
+    def trust(self) -> Trust:
+        if not self.is_repair:
+            return Trust.NEW
+        return Trust.VERIFIED if self._verified == self._outcome() else Trust.REPAIR
 
-    def _effective(self) -> str | None:
-        if self.policy is None:
-            return None
-        settings = dict(self.policy.view["settings"])
-        # Okta lists an authenticator that a policy leaves out as not allowed.
-        listed = settings.pop("authenticators", {})
-        allowed = {
-            key: entry for key, entry in listed.items() if dig(entry, "enroll", "self") != "NOT_ALLOWED"
+    def memory(self, *, in_sync: bool) -> Json:
+        return {
+            **self._pins,
+            self._verified_pin: self._outcome() if in_sync and self.is_whole else self._verified,
         }
-        rules = [(rule.view["conditions"], rule.actions) for rule in self.policy.rules if rule.active]
+
+    def _outcome(self) -> list[str]:
         apps = self._observed.attached | {app.id for app in self._observed.apps.values()}
-        return digest(self.policy.view["conditions"], settings, allowed, rules, sorted(apps))
+        return [self._version, digest(self.policy and effective(self.policy), sorted(apps))]
 
     def _problem(self, message: str, *, incomplete: bool = True) -> None:
         self.problems.append(f'{self._where}: policy "{self.entry.name}": {message}')
@@ -85,7 +75,7 @@ class Goal:
             return None
         base = self.live or self._unborn()
         if self.live:
-            self.pins[policy_pin(self.entry.handle)] = self.live.ref
+            self._pins[policy_pin(self.entry.handle)] = self.live.ref
         document = self._document(base)
         rules = self._rules(base)
         # Part of a new config could give access that neither it nor the old one gives.
@@ -105,7 +95,7 @@ class Goal:
     def _document(self, base: Item) -> Json | None:
         entry, document = self.entry, dict(base.document)
         enrollment = self._enrollment()
-        cautious = enrollment is not None and enrollment.lacks_required and not self.is_repair
+        cautious = self._cautious = bool(enrollment and enrollment.lacks_required and not self.is_repair)
         if enrollment:
             document["settings"] = enrollment.settings(document.get("settings"), cautious=cautious)
         elif entry.settings:
@@ -139,12 +129,9 @@ class Goal:
     def _enrollment(self) -> Enrollment | None:
         if self._family is not MFA_ENROLL:
             return None
-        listed = {
-            key
-            for policy in self._observed.policies
-            for key in policy.view["settings"].get("authenticators", ())
-        }
-        enrollment = Enrollment(self.entry, self._observed.authenticators, listed)
+        enrollment = Enrollment(
+            self.entry, self._observed.authenticators, self._observed.listed_authenticators
+        )
         for missing in enrollment.unavailable:
             self._problem(missing.message, incomplete=False)
             self._alert_if_required(missing)
@@ -164,8 +151,7 @@ class Goal:
 
     def _free_name(self, name: str, item: Item, siblings: Items) -> str:
         """Okta refuses a name twice, and that must not stop the repair of the rest."""
-        other = next((other for other in siblings if other.name == name and other.ref != item.ref), None)
-        if other is None or item.name == name:
+        if item.name == name or not (other := next((one for one in siblings if one.name == name), None)):
             return name
         self._problem(
             f'"{item.name}" cannot have its name "{name}" back; rename {other.ref} in Okta', incomplete=False
@@ -180,7 +166,10 @@ class Goal:
             for rule in declared
         ]
         adopted, ambiguous = adopt(wanted, {ref: rule.name for ref, rule in live.items()})
-        self.pins |= {rule_pin(policy.ref, name): ref for name, ref in adopted.items() if self.live}
+        adopted |= self._renamed(
+            [rule for rule in declared if rule.name not in {*adopted, *ambiguous}], policy, adopted
+        )
+        self._pins |= {rule_pin(policy.ref, name): ref for name, ref in adopted.items() if self.live}
         for name, ids in ambiguous.items():
             self._problem(f'{len(ids)} rules are named "{name}" ({", ".join(ids)}); rename one in Okta')
         built = [
@@ -191,7 +180,7 @@ class Goal:
         ours = {rule.ref: rule for rule in built if rule}
         spoken_for = ours.keys() | {ref for ids in ambiguous.values() for ref in ids}
         others = [
-            ours.get(rule.ref, rule) if rule.system or rule.ref in spoken_for else self._foreign(policy, rule)
+            ours.get(rule.ref, rule) if rule.system or rule.ref in spoken_for else self._foreign(rule)
             for rule in policy.rules
             if rule.system or rule.ref not in ours
         ]
@@ -202,6 +191,21 @@ class Goal:
             *interleave(movable, fixed, policy.rules, self._outranks),
             *(rule for rule in others if rule.place is Place.FREE),
         )
+
+    def _renamed(self, missing: Sequence[Rule], policy: Item, adopted: Mapping[str, str]) -> dict[str, str]:
+        """A rule that has left the config and a new one that differs only in name are one rule."""
+        pinned = self._observed.rule_pins.keys() - set(adopted.values()) if missing else ()
+        left = [rule for rule in policy.rules if rule.ref in pinned and not rule.system]
+        found = {}
+        for rule in missing:
+            named = overlay(_ANYWHERE, conditions_of(rule) or {})
+            if not left or self._observed.names.problems_in(named):
+                continue
+            content = canonical(self._observed.names.by_id(named)), canonical(_completed(rule.actions))
+            if same := next((one for one in left if (one.view["conditions"], one.actions) == content), None):
+                found[rule.name] = same.ref
+                left.remove(same)
+        return found
 
     def _outranks(self, kept: Item, ours: Item) -> bool:
         return not kept.system and (denies(self._family, kept.actions) or not ours.ref.startswith(NEW))
@@ -225,7 +229,7 @@ class Goal:
     def _actions(self, declared: Json, live: Item | None) -> Json | None:
         """The actions to send. While they ask for an authenticator that is off, the live ones stand."""
         now = live.document.get("actions") if live else None
-        actions: Json | None = _completed(declared, now)
+        actions: Json | None = _completed(declared)
         unchanged = live is not None and live.holding({"actions": actions}).actions == live.actions
         for missing in switched_off(declared, self._observed.authenticators):
             self._alert_if_required(missing)
@@ -254,20 +258,13 @@ class Goal:
             actions = None
         return overlay(actions, {"appSignOn": {"access": "ALLOW", "verificationMethod": _TWO_FACTORS}})
 
-    def _foreign(self, policy: Item, rule: Item) -> Item:
+    def _foreign(self, rule: Item) -> Item:
         if self.entry.rules is None:
             return rule
-        prefix = rule_pin(policy.ref)
-        retired = {
-            pin: ref
-            for pin, ref in self._observed.memory.items()
-            if pin.startswith(prefix) and ref == rule.ref
-        }
-        if rule.active and retired:
-            self.pins |= retired
+        if rule.active and (pin := self._observed.rule_pins.get(rule.ref)):
+            self._pins[pin] = rule.ref  # it was ours, and has left the config
         elif rule.active and denies(self._family, rule.actions):
             self.alerts.append(foreign_deny_alert(f'rule "{rule.name}" in policy "{self.entry.name}"', rule))
-            self.notes.append(f'"{rule.name}", a DENY rule that is not in the config, is left in place')
             return rule
         elif rule.active and self.entry.foreign_rules == "keep":
             return rule
@@ -282,17 +279,13 @@ class Goal:
         return list({app.id: app for app in self._observed.apps.values() if app.policy != self.ref}.values())
 
 
-def _completed(declared: Json, live: Json | None) -> Json:
-    actions = declared
-    if (
-        dig(declared, "appSignOn", "verificationMethod", "type") in (None, "ASSURANCE")
-        and "appSignOn" in declared
+def _completed(declared: Json) -> Json:
+    if "appSignOn" in declared and dig(declared, "appSignOn", "verificationMethod", "type") in (
+        None,
+        "ASSURANCE",
     ):
-        actions = overlay({"appSignOn": {"verificationMethod": _TWO_FACTORS}}, actions)
-    for path in _OKTA_PICKS:
-        if path[0] in declared and dig(declared, *path) is None and (picked := dig(live, *path)):
-            actions = overlay(actions, nest(path, picked))
-    return actions
+        return overlay({"appSignOn": {"verificationMethod": _TWO_FACTORS}}, declared)
+    return declared
 
 
 def foreign_deny_alert(what: str, item: Item) -> Alert:

@@ -9,47 +9,47 @@ from heeler.engine.ports import Json
 from heeler.errors import Blocked, NotFound, Retry, Stale
 from heeler.hint import Hint
 from heeler.kinds.context import Context
-from heeler.kinds.policies import planner, routing
-from heeler.kinds.policies.adoption import is_editable
-from heeler.kinds.policies.baselines import exemption_pin, exemptions
+from heeler.kinds.policies import planner
+from heeler.kinds.policies.adoption import is_editable, policy_pin, usable
+from heeler.kinds.policies.baselines import exemptions
 from heeler.kinds.policies.changes import AWAIT_APP
-from heeler.kinds.policies.families import APP_SIGN_ON
+from heeler.kinds.policies.families import APP_SIGN_ON, SESSION
 from heeler.kinds.policies.names import APP, GROUP
 from heeler.kinds.policies.observation import App, Observed, Scope
-from heeler.kinds.policies.reading import Reader, names_in
-from heeler.kinds.policies.scopes import PREFIX, Scopes
+from heeler.kinds.policies.reading import Confirmed, Reader
+from heeler.kinds.policies.routing import APP_POLICY, AUTHENTICATORS, POLICY, ZONES, Claims, Router
+from heeler.kinds.policies.scopes import KIND, PREFIX, Scopes
 from heeler.kinds.policies.sources import FEW, Source, SweepSource
 from heeler.okta.client import path
 
-_UNDECLARED_UNDER = "undeclared"  # the config version under which the key's policy was found undeclared
+_LISTED_UNDER = "listed"  # the config version under which an undeclared policy was last seen in the list
 _APP_WAIT = 15
 
 
 class PoliciesKind:
-    name = "policies"
-    prefixes: tuple[str, ...] = (
-        PREFIX,
-        routing.POLICY,
-        routing.APP_POLICY,
-        routing.AUTHENTICATORS,
-        routing.ZONES,
-    )
+    name = KIND
+    prefixes: tuple[str, ...] = (PREFIX, POLICY, APP_POLICY, AUTHENTICATORS, ZONES)
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._scopes = Scopes(context.config)
-        self._router = routing.Router(self._scopes)
+        self._router = Router(context, self._scopes)
+        self._confirmed = Confirmed(context.clock)
 
     async def route(self, hint: Hint) -> Sequence[str]:
-        return await self._router.route(hint, Source(self._context.okta))
+        return await self._router.route(hint)
 
     async def observe(self, key: str, memory: Json) -> Observed | None:
-        scope, source, memory = self._scopes.get(key), Source(self._context.okta), _usable(memory)
-        if scope is None:
+        if (scope := self._scopes.get(key)) is None:
             return None
+        source, memory = Source(self._context.okta), usable(memory)
         if scope.undeclared:
             return await self._observe_undeclared(source, scope, memory)
-        return await self._observe(source, scope, memory)
+        observed = await self._reader(source).observe(scope, memory)
+        if left := {app.policy for app in observed.apps.values()} - set(observed.adopted.values()):
+            keys = (await self._router.claims.get()).keys
+            observed.vacated = tuple(sorted({keys[id] for id in left if id in keys} - {key}))
+        return observed
 
     def plan(self, key: str, observed: Observed | None, now: float) -> Plan:
         return planner.plan(observed) if observed else Plan(key=key)
@@ -66,85 +66,72 @@ class PoliciesKind:
                 request["method"], request["path"], request.get("body"), params=request.get("params")
             )
         except NotFound as error:
+            self._confirmed.clear()
             raise Stale(str(error)) from error
         return {request["pin"]: reply["id"]} if "pin" in request and reply else None
 
     async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Observed]]:
         scopes = self._scopes
-        groups = {
-            name for scope in scopes.declared.values() for name in names_in(scope) if name.type == GROUP
-        }
+        self._confirmed.clear()
+        groups = {name for scope in scopes.declared.values() for name in scope.names if name.type == GROUP}
         source = SweepSource(self._context.okta, pages, {APP, GROUP} if len(groups) > FEW else {APP})
 
-        async def look(scope: Scope, pins: Json | None = None) -> Observed:
-            memory = _usable(memories.get(scope.key, {}))
+        async def look(scope: Scope, listed: Sequence[Json] = ()) -> Observed:
+            memory = usable(memories.get(scope.key, {}))
             try:
-                return await self._observe(source, scope, memory, pins)
+                return await self._reader(source).observe(scope, memory, self._pins(scope, listed, memory))
             except Blocked as error:
                 return Observed(scope, memory, failure=str(error))
 
         found = await each(map(look, scopes.declared.values()))
+        # A sign-in passes a session policy and then an app's, so one may take over a check from the other.
+        if any(one.scope.family is SESSION and not planner.plan(one).first for one in found):
+            for observed in found:
+                observed.first = observed.scope.family.per_app
         if scopes.has_sign_on_baselines:
-            listed = list(filter(is_editable, await source.policies(APP_SIGN_ON)))
-            taken = {id for observed in found for id in self._claims(observed, listed)}
-            others = [scopes.undeclared(policy["id"]) for policy in listed if policy["id"] not in taken]
+            claims = Claims(scopes, {observed.scope.key: _policy_pins(observed) for observed in found})
+            listed = await source.policies(APP_SIGN_ON)
             found += await each(
-                look(scope, self._pins(scope, listed, memories.get(scope.key, {}))) for scope in others
+                look(
+                    scopes.undeclared(policy["id"]),
+                    [policy] if policy["name"] not in scopes.exempt else listed,
+                )
+                for policy in listed
+                if is_editable(policy) and not claims.covers(policy)
             )
         return [(observed.scope.key, observed) for observed in found]
 
-    def _claims(self, observed: Observed, listed: Sequence[Json]) -> Iterable[str]:
-        """The policies that no baseline may touch: an entry's own, or those it may turn out to mean."""
-        if observed.scope.family.per_app and (observed.failure or observed.unadoptable):
-            return (policy["id"] for policy in routing.named_by_entry(observed.scope, listed))
-        return observed.adopted.values()
-
-    async def _observe(
-        self, source: Source, scope: Scope, memory: Json, pins: Json | None = None
-    ) -> Observed:
-        router = self._router
-        observed = await Reader(source, self._context.config.protect, router.known).observe(
-            scope, memory, pins
-        )
-        router.owners.update(dict.fromkeys(observed.adopted.values(), scope.key))
-        vacated = {router.owners.get(app.policy, scope.key) for app in observed.apps.values()} - {scope.key}
-        observed.vacated = tuple(sorted(vacated))
-        return observed
+    def _reader(self, source: Source) -> Reader:
+        return Reader(source, self._context.config.protect, self._confirmed)
 
     async def _observe_undeclared(self, source: Source, scope: Scope, memory: Json) -> Observed | None:
         id = scope.undeclared
-        policy, rules, _ = await together(
-            source.policy(APP_SIGN_ON, id), source.rules(id), source.apps_on(id)
+        # Only the list tells the account management policy from the rest, and a policy from its namesakes.
+        known = memory.get(_LISTED_UNDER) == self._context.config.version
+        claims, policy, *_ = await together(
+            self._router.claims.fresh(),
+            source.policy(id),
+            source.rules(id),
+            source.apps_on(id),
+            *([] if known else [source.policies(APP_SIGN_ON)]),
         )
-        if not policy or rules is None or not is_editable(policy):
+        if not policy or claims.covers(policy):
             return None
-        settled = memory.get(_UNDECLARED_UNDER) == self._context.config.version
-        exempt = {name for baseline in scope.baselines for name in baseline.entry.exempt}
-        if settled and policy["name"] not in exempt:
-            pins = (_UNDECLARED_UNDER, *map(exemption_pin, exempt))
-            return await self._observe(
-                source, scope, memory, {pin: memory[pin] for pin in pins if pin in memory}
-            )
-        listed = await source.policies(APP_SIGN_ON)
-        if not settled and self._may_be_declared(id, rules, listed):
+        listed = [policy]
+        if not known or policy["name"] in self._scopes.exempt:
+            listed = list(filter(is_editable, await source.policies(APP_SIGN_ON)))
+        if not any(other["id"] == id for other in listed):
             return None
-        return await self._observe(source, scope, memory, self._pins(scope, listed, memory))
-
-    def _may_be_declared(self, id: str, rules: Sequence[Json], listed: Sequence[Json]) -> bool:
-        """Also if it has the rules of an entry whose policy is missing: a rename, which a sweep decides."""
-        names = {rule["name"] for rule in rules}
-        return id in self._router.declared_ids(listed) or any(
-            (declared := scope.policies[0].entry.rules)
-            and names >= {rule.name for rule in declared}
-            and not any(routing.named_by_entry(scope, listed))
-            for scope in self._scopes.sign_on
-        )
+        return await self._reader(source).observe(scope, memory, self._pins(scope, listed, memory))
 
     def _pins(self, scope: Scope, listed: Sequence[Json], memory: Json) -> Json:
-        return exemptions(scope.baselines, listed, _usable(memory)) | {
-            _UNDECLARED_UNDER: self._context.config.version
-        }
+        """`listed` has at least the scope's undeclared policy and, if its name is exempt, its namesakes."""
+        if not scope.undeclared:
+            return {}
+        return exemptions(scope.baselines, listed, memory) | {_LISTED_UNDER: self._context.config.version}
 
 
-def _usable(memory: Json) -> Json:
-    return memory if memory.get("format") == planner.MEMORY_FORMAT else {}
+def _policy_pins(observed: Observed) -> Json:
+    if observed.failure:
+        return observed.memory
+    return {policy_pin(handle): id for handle, id in observed.adopted.items()}

@@ -14,21 +14,11 @@ from heeler.kinds.policies.documents import leaves
 from heeler.kinds.policies.effective import Outcome, Prover, everyone_of
 from heeler.kinds.policies.families import APP_SIGN_ON, MFA_ENROLL, SESSION, Family
 from heeler.kinds.policies.state import Items, denies
-from heeler.kinds.policies.strictness import may_keep_out
+from heeler.kinds.policies.strictness import WEAK_AUTHENTICATORS, may_keep_out
 
 Objection = Callable[[Items], str]  # why a state might lock an admin out; empty if it cannot
 
 CONSOLE, DASHBOARD = "saasure", "okta_enduser"  # Okta's fixed names for the two apps that admins need
-# Authenticators, and their older names as factors, that are not bound to a device.
-WEAK_AUTHENTICATORS = {
-    "okta_password",
-    "security_question",
-    "okta_email",
-    "phone_number",
-    "okta_question",
-    "okta_sms",
-    "okta_call",
-}
 _ANY_DEVICE_WILL_DO = {"deviceBound", "userPresence", "reauthenticateIn", "required"}
 
 
@@ -45,23 +35,19 @@ class Admins(NamedTuple):
     sign_on: Mapping[str, Items]  # the present policy of the console and the dashboard, where it matters
 
 
-def no_objection(state: Items) -> str:
-    return ""
-
-
 def sign_in_objection(family: Family, today: Items, admins: Admins, *, console: bool) -> Objection:
     """For the session policies, or the policy of an app that admins need."""
-    everyone = everyone_of(admins.enrollment)
+    everyone = everyone_of(admins.enrollment) or everyone_of(today)
     checks = [_sign_in_check(family, today, admin, admins.enrollment) for admin in admins.people]
     if not console:
-        return lambda state: _first(check(state) for check in checks)
+        return lambda state: first(check(state) for check in checks)
     provers = [Prover(family, everyone, admin.traits) for admin in admins.people]
     unprotected = _unprotected_check(family, today, everyone)
 
     def objection(state: Items) -> str:
         if any(_admits(family, prover, state) for prover in provers):
-            return _first(check(state) for check in checks)
-        return _first(check(state) for check in (*checks, unprotected))
+            return first(check(state) for check in checks)
+        return first(check(state) for check in (*checks, unprotected))
 
     return objection
 
@@ -80,9 +66,10 @@ def _sign_in_check(family: Family, today: Items, admin: Admin, enrollment: Items
     def objection(state: Items) -> str:
         if not (found := prover.find(harm, state, today)):
             return ""
-        if denies(family, found.actions):
-            return f"{admin.login} could be locked out by {found.label}"
-        return f"{admin.login} could be locked out: Heeler cannot tell that they can satisfy {found.label}"
+        rule, outcome = found
+        if denies(family, outcome.actions):
+            return f"{admin.login} could be locked out by {rule}"
+        return f"{admin.login} could be locked out: Heeler cannot tell that they can satisfy {rule}"
 
     return objection
 
@@ -90,24 +77,24 @@ def _sign_in_check(family: Family, today: Items, admin: Admin, enrollment: Items
 def _unprotected_check(family: Family, today: Items, everyone: str | None) -> Objection:
     cure = "and `protect` names no active Okta user who could get in; add an admin to `protect`"
     if family is SESSION:
-        # Session policies cover every app, so only one that denies the whole org counts against the console.
+        # Session policies cover every app, so a denial counts against the console if it names no group.
         nobody: frozenset[str] = frozenset()
         anyone = Prover(family, everyone, {GROUPS: nobody, USERS: nobody, USER_TYPE: nobody})
-        reason = f"admins could be locked out: this denies Everyone, {cure}"
-        return lambda state: reason if _admits(family, anyone, today) > _admits(family, anyone, state) else ""
+        reason = f"admins could be locked out: this can deny Everyone, {cure}"
+        return lambda state: reason if anyone.shuts_out(state, today) else ""
     prover = Prover(family, everyone)
     harm = prover.harm(lambda new, old: may_keep_out(family, new.actions, old.actions))
 
     def objection(state: Items) -> str:
         found = prover.find(harm, state, today)
-        return f"admins could be locked out: {found.label} narrows the Admin Console, {cure}" if found else ""
+        return f"admins could be locked out: {found[0]} narrows the Admin Console, {cure}" if found else ""
 
     return objection
 
 
 def enrollment_objection(today: Items, admins: Admins) -> Objection:
     checks = [_enrollment_check(today, admin, admins.sign_on.get(CONSOLE, ())) for admin in admins.people]
-    return lambda state: _first(check(state) for check in checks)
+    return lambda state: first(check(state) for check in checks)
 
 
 def _enrollment_check(today: Items, admin: Admin, console: Items) -> Objection:
@@ -120,7 +107,9 @@ def _enrollment_check(today: Items, admin: Admin, console: Items) -> Objection:
         if _never_enrolls(new):
             newly_required = _offered(new.settings, "REQUIRED") - _offered(old.settings, "REQUIRED")
             return bool(withdrawn or newly_required) or not _never_enrolls(old)
-        return bool(withdrawn) and ("okta_password" in withdrawn or not (any_factor_will_do and _equips(new)))
+        if "okta_password" in withdrawn or withdrawn - WEAK_AUTHENTICATORS:
+            return True  # it may be the only one that they have set up
+        return bool(withdrawn) and not (any_factor_will_do and _equips(new))
 
     prover = Prover(MFA_ENROLL, everyone, admin.traits)
     harm = prover.harm(worse)
@@ -128,12 +117,12 @@ def _enrollment_check(today: Items, admin: Admin, console: Items) -> Objection:
     def objection(state: Items) -> str:
         if not (found := prover.find(harm, state, today)):
             return ""
-        return f"{admin.login} could be locked out: {found.label} may leave them no usable authenticator"
+        return f"{admin.login} could be locked out: {found[0]} may leave them no usable authenticator"
 
     return objection
 
 
-def _first(reasons: Iterable[str]) -> str:
+def first(reasons: Iterable[str]) -> str:
     return next(filter(None, reasons), "")
 
 

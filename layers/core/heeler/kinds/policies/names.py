@@ -4,19 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from heeler.config.policies import SHORTHANDS, Baseline, Policy, Rule, dig
+from heeler.config.policies import NAMING, SHORTHANDS, Baseline, Policy, Rule, dig
 from heeler.engine.ports import Json
-from heeler.kinds.policies.documents import Path, nest, overlay
+from heeler.kinds.policies.documents import nest, overlay
 
 GROUP, USER, ZONE, USER_TYPE, APP = "group", "user", "zone", "user type", "app"
-
-_PLACES: dict[Path, str] = {
-    ("people", "groups"): GROUP,
-    ("people", "users"): USER,
-    ("network",): ZONE,
-    ("userType",): USER_TYPE,
-    ("app",): APP,
-}
 
 
 class Reference(NamedTuple):
@@ -53,7 +45,7 @@ def rewrite(conditions: Json, replacement: Callable[[Reference], str]) -> Json:
         reference = Reference(type, str(entry))
         return entry if reference == _ALL_ZONES else replacement(reference)
 
-    for place, type in _PLACES.items():
+    for place, type in NAMING.items():
         for path in ((*place, "include"), (*place, "exclude")):
             if entries := dig(conditions, *path):
                 listed = entries if isinstance(entries, list) else [entries]

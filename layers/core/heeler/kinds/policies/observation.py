@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from heeler.config.policies import Baseline, Policy, dig
 from heeler.engine.ports import Json
 from heeler.kinds.policies.families import Family
 from heeler.kinds.policies.lockout import Admins
-from heeler.kinds.policies.names import Resolved
-from heeler.kinds.policies.state import Items
+from heeler.kinds.policies.names import Reference, Resolved, named_by
+from heeler.kinds.policies.state import Item, Items
 
 
 class App(NamedTuple):
@@ -28,6 +29,7 @@ class Declared(NamedTuple):
     entry: Policy
     enforce: bool
     where: str
+    version: str  # changes with the entry, and with the entries that take precedence
 
 
 class DeclaredBaseline(NamedTuple):
@@ -45,7 +47,15 @@ class Scope:
     policies: Sequence[Declared] = ()
     baselines: Sequence[DeclaredBaseline] = ()
     undeclared: str = ""  # the id of the one undeclared app sign-on policy that the key is about
-    claimed_apps: frozenset[str] = frozenset()  # every app that an enforced entry lists
+    claimed_apps: frozenset[str] = frozenset()  # every app that an enforced entry lists, in lower case
+
+    @cached_property
+    def names(self) -> list[Reference]:
+        entries: list[Policy | Baseline] = [
+            *(one.entry for one in self.policies),
+            *(one.entry for one in self.baselines),
+        ]
+        return sorted({name for entry in entries for name in named_by(entry)})
 
 
 @dataclass
@@ -62,9 +72,24 @@ class Observed:
     apps: Mapping[str, App] = field(default_factory=dict)  # the declared ones, by their name in the config
     attached: frozenset[str] = frozenset()  # the ids of all apps on the policy now
     vacated: tuple[str, ...] = ()  # keys of the policies that declared apps have yet to leave
+    first: bool = False  # a sweep must work on it before the session policies
     # Read only when a plan turns out to need them.
     guests: Sequence[App] | None = None  # the attached apps that the entry does not list
     admins: Admins | None = None
+
+    @cached_property
+    def by_id(self) -> Mapping[str, Item]:
+        return {policy.ref: policy for policy in self.policies}
+
+    @cached_property
+    def listed_authenticators(self) -> set[str]:
+        """The keys that Okta's own policies list, which can be finer than its authenticators'."""
+        return {key for policy in self.policies for key in policy.view["settings"].get("authenticators", ())}
+
+    @cached_property
+    def rule_pins(self) -> Mapping[str, str]:
+        """The pin of each rule that an entry has had, by the rule's id."""
+        return {id: pin for pin, id in self.memory.items() if pin.startswith("rule:")}
 
 
 class Unread(Exception):

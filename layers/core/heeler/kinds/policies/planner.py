@@ -1,25 +1,27 @@
 """The pure plan for one key.
 
-It runs in phases, each safe by itself, so that what is held or only observed never delays a repair:
-repairs, then entries that the config has changed, then baselines, then whatever is in observe mode.
+It has up to five routes, each safe by itself from the live state, so that what is held, stuck or only
+observed never delays a repair: repairs, entries that the config has changed, baselines, and then the
+entries and the baselines that are in observe mode.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
-from heeler.engine.plan import Alert, Plan, Status
+from heeler.engine.plan import Alert, Plan, Status, digest
 from heeler.engine.ports import Json
 from heeler.errors import Blocked
+from heeler.kinds.policies.adoption import MEMORY_FORMAT
 from heeler.kinds.policies.baselines import Corrections
 from heeler.kinds.policies.changes import Changes
+from heeler.kinds.policies.families import SESSION
 from heeler.kinds.policies.goals import Goal, foreign_deny_alert
 from heeler.kinds.policies.observation import Observed
-from heeler.kinds.policies.safety import Route, find_route
-from heeler.kinds.policies.sequencing import any_order
-from heeler.kinds.policies.state import Item, Items, Place, only_denies
-from heeler.kinds.policies.steps import interleave
+from heeler.kinds.policies.safety import Trust, find_route, loosens
+from heeler.kinds.policies.state import Item, Items, effective, only_denies
+from heeler.kinds.policies.steps import Address, any_order, interleave
 
-MEMORY_FORMAT = 1
+_COMPLIED = "complied"  # the last state in which every enforced baseline held
+_OUTSTANDING = "outstanding"  # what differs, each with a number that is higher if it came later
 
 
 def plan(observed: Observed) -> Plan:
@@ -39,92 +41,118 @@ def _subject(observed: Observed) -> str:
     scope = observed.scope
     if not scope.family.per_app:
         return f"{scope.family.kind} policies"
-    names = [declared.entry.name for declared in scope.policies] + [
-        policy.name for policy in observed.policies
-    ]
-    return next(iter(names), "")
+    if scope.policies:
+        return scope.policies[0].entry.name
+    return next((policy.name for policy in observed.policies), "")
 
 
 class _Planner:
     def __init__(self, observed: Observed) -> None:
         self._observed = observed
         self._scope = observed.scope
-        handles = [declared.entry.handle for declared in self._scope.policies]
-        self._goals = [
-            Goal(declared, observed, handles[:index]) for index, declared in enumerate(self._scope.policies)
-        ]
+        self._live = observed.policies
+        self._goals = [Goal(declared, observed) for declared in self._scope.policies]
         self._rank = {goal.ref: index for index, goal in enumerate(self._goals)}
-        self._state = observed.policies
         self._changes = Changes(observed)
         self._differing: set[str] = set()
+        self._targets: list[Items] = []
+        self._outstanding: dict[str, int] = {}
+        self._complied = observed.memory.get(_COMPLIED)
         self._problems = [problem for goal in self._goals for problem in goal.problems]
 
     def plan(self) -> Plan:
         goals = [goal for goal in self._goals if goal.policy]
-        repairs = [goal for goal in goals if goal.enforce and goal.is_repair]
-        changed = [goal for goal in goals if goal.enforce and not goal.is_repair]
-        watched = [goal for goal in goals if not goal.enforce]
-        done = self._declared(repairs, [], enforce=True)
-        done = self._declared(changed, done, enforce=True)
+        self._declared([goal for goal in goals if goal.enforce and goal.is_repair], enforce=True)
+        self._declared(self._free([g for g in goals if g.enforce and not g.is_repair]), enforce=True)
         self._baselines(enforce=True)
-        self._declared(watched, done, enforce=False)
+        self._declared([goal for goal in goals if not goal.enforce], enforce=False)
         self._baselines(enforce=False)
-        notes = [note for goal in self._goals for note in goal.notes]
+        alerts = [*(alert for goal in self._goals for alert in goal.alerts), *self._foreign_denials()]
+        # A sweep raises alerts only when the message changes.
+        notes = [*(note for goal in self._goals for note in goal.notes), *(alert.title for alert in alerts)]
         return Plan(
             key=self._scope.key,
             subject=_subject(self._observed),
             changes=tuple(self._changes.all),
             status=Status.BLOCKED if self._problems else Status.IN_SYNC,
             message="; ".join(dict.fromkeys(self._problems + notes)),
-            forward=self._observed.vacated,
-            alerts=tuple(self._alerts()),
+            forward=self._observed.vacated if self._changes.all else (),
+            first=self._observed.first or self._only_tightens_sessions(),
+            alerts=tuple(alerts),
             memory=self._memory(),
         )
 
-    def _declared(self, goals: list[Goal], done: list[Goal], *, enforce: bool) -> list[Goal]:
-        """Plans `goals` from the present state. Returns the goals that can be counted on afterwards."""
+    def _only_tightens_sessions(self) -> bool:
+        return self._scope.family is SESSION and not any(
+            loosens(self._observed, goal) for goal in self._targets
+        )
+
+    def _free(self, changed: list[Goal]) -> list[Goal]:
+        """While part of a new config is blocked, the rest may only tighten: it may count on that part."""
+        stuck = next((g for g in self._goals if g.enforce and not g.is_repair and not g.is_whole), None)
+        if stuck is None or self._scope.family.per_app:
+            return changed
+        free: list[Goal] = []
+        for goal in changed:
+            if not loosens(self._observed, self._arranged([*free, goal])):
+                free.append(goal)
+                continue
+            self._differing.add(goal.ref)
+            if goal is not stuck:
+                self._problems.append(
+                    f'policy "{goal.entry.name}" waits for "{stuck.entry.name}": without it, someone could'
+                    " get in with less than the config asks"
+                )
+        return free
+
+    def _declared(self, goals: list[Goal], *, enforce: bool) -> None:
         if not goals:
-            return done
-        target = self._arranged([*done, *goals])
-        touched = {step.parent or step.goal.ref for step in any_order(self._state, target)}
-        differing = [
-            goal for goal in (*done, *goals) if goal.ref in touched or (goal.arrivals and goal in goals)
-        ]
-        if differing:
-            arrivals = [app for goal in goals for app in goal.arrivals]
-            restores = all(goal.restores for goal in differing)
-            route = find_route(self._observed, self._state, target, arrivals, restores=restores)
-            self._differing |= {goal.ref for goal in differing}
-            self._changes.add(route, enforce=enforce, alert=all(goal.is_repair for goal in goals))
-            if not self._advance(route):
-                return done
-        return [*done, *goals]
+            return
+        target = self._arranged(goals)
+        addresses = [step.address for step in any_order(self._live, target)]
+        touched = {parent or ref for parent, ref in addresses}
+        if not (differing := [goal for goal in goals if goal.ref in touched or goal.arrivals]):
+            return
+        self._differing |= {goal.ref for goal in differing}
+        self._targets.append(target)
+        trust = min(goal.trust for goal in differing)
+        if trust is Trust.VERIFIED and any(goal.trust is not trust for goal in self._goals):
+            trust = Trust.REPAIR  # what it does depends on the policies around it
+        arrivals = [app for goal in goals for app in goal.arrivals]
+        route = find_route(self._observed, target, arrivals, trust, self._recency(addresses))
+        self._changes.add(route, enforce=enforce, repairs=trust > Trust.NEW)
 
     def _baselines(self, *, enforce: bool) -> None:
         baselines = [baseline for baseline in self._scope.baselines if baseline.enforce == enforce]
         if not baselines:
             return
-        corrections = Corrections(self._state, set(self._rank), baselines, self._observed)
+        corrections = Corrections(self._observed, self._rank.keys(), baselines)
         self._problems += corrections.problems
+        result = digest([effective(policy) for policy in corrections.goal], sorted(self._observed.attached))
         if corrections.broken:
-            route = find_route(self._observed, self._state, corrections.goal, (), restores=False)
-            reasons = {ref: f", for baseline {_quoted(names)}" for ref, names in corrections.broken.items()}
-            self._changes.add(route, enforce=enforce, alert=True, reasons=reasons)
-            self._advance(route)
+            trust = Trust.VERIFIED if result == self._complied else Trust.NEW
+            route = find_route(self._observed, corrections.goal, (), trust, self._recency(corrections.broken))
+            reasons = {at: f", for baseline {_quoted(names)}" for at, names in corrections.broken.items()}
+            self._changes.add(route, enforce=enforce, repairs=True, reasons=reasons)
+        elif enforce:
+            self._complied = result
 
-    def _advance(self, route: Route) -> bool:
-        if not route.hold:
-            self._state = tuple(replace(policy, place=Place.FIXED) for policy in route.states[-1])
-        return not route.hold
+    def _recency(self, addresses: Iterable[Address]) -> dict[Address, int]:
+        """The latest differences go first, so a write that Okta will not take keeps no repair waiting."""
+        known: dict[str, int] = self._observed.memory.get(_OUTSTANDING, {})
+        latest = max(known.values(), default=0) + 1
+        recency = {address: known.get("/".join(address), latest) for address in addresses}
+        self._outstanding |= {"/".join(address): number for address, number in recency.items()}
+        return recency
 
     def _arranged(self, goals: Sequence[Goal]) -> Items:
-        """The present state with these goals' policies, in the config's order and above all others."""
-        ours = {goal.ref: goal.policy for goal in self._goals if goal.policy and goal in goals}
+        """The live state with these goals' policies, in the config's order and above all others."""
+        ours = {goal.ref: goal.policy for goal in goals if goal.policy}
         if self._scope.family.per_app:
             return tuple(ours.values())
-        fixed = [ours.get(item.ref, item) for item in self._state if item.system or item.ref not in ours]
+        fixed = [ours.get(item.ref, item) for item in self._live if item.system or item.ref not in ours]
         movable = [policy for policy in ours.values() if not policy.system]
-        return interleave(movable, fixed, self._state, self._outranks)
+        return interleave(movable, fixed, self._live, self._outranks)
 
     def _outranks(self, other: Item, ours: Item) -> bool:
         if other.system:
@@ -133,29 +161,33 @@ class _Planner:
             return self._rank[other.ref] < self._rank[ours.ref]
         return only_denies(self._scope.family, other)
 
-    def _alerts(self) -> list[Alert]:
-        alerts = [alert for goal in self._goals for alert in goal.alerts]
-        live, family = self._observed.policies, self._scope.family
-        ours = [index for index, item in enumerate(live) if item.ref in self._rank and not item.system]
-        return alerts + [
+    def _foreign_denials(self) -> list[Alert]:
+        family = self._scope.family
+        ours = [index for index, item in enumerate(self._live) if item.ref in self._rank and not item.system]
+        return [
             foreign_deny_alert(f'{family.kind} policy "{policy.name}"', policy)
-            for policy in live[: max(ours, default=0)]
+            for policy in self._live[: max(ours, default=0)]
             if policy.ref not in self._rank and only_denies(family, policy)
         ]
+
+    def _in_sync(self, goal: Goal) -> bool:
+        """A policy is out of place also when it is another that the plan moves."""
+        if goal.ref in self._differing or goal.live is None:
+            return False
+        if goal.is_repair or goal.live.system:
+            return True
+        return all(self._outranks(other, goal.live) for other in self._live[: self._live.index(goal.live)])
 
     def _memory(self) -> Json:
         observed = self._observed
         memory = {"format": MEMORY_FORMAT, **observed.pins}
         # A name that cannot be resolved for now keeps its pin.
-        memory |= {
-            name.pin: observed.memory[name.pin]
-            for name in observed.names.problems
-            if name.pin in observed.memory
-        }
+        memory |= {name.pin: observed.memory.get(name.pin) for name in observed.names.problems}
         memory |= {name.pin: id for name, id in observed.names.ids.items()}
         for goal in self._goals:
-            memory |= goal.memory(in_sync=goal.ref not in self._differing)
-        return memory
+            memory |= goal.memory(in_sync=self._in_sync(goal))
+        memory |= {_COMPLIED: self._complied, _OUTSTANDING: self._outstanding}
+        return {name: value for name, value in memory.items() if value}
 
 
 def _quoted(names: Sequence[str]) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from heeler.clock import Clock
 from heeler.concurrency import each, together
 from heeler.config.policies import dig
 from heeler.engine.ports import Json
-from heeler.errors import Forbidden, Stale
+from heeler.errors import Forbidden, Retry, Stale
 from heeler.kinds.policies import planner
 from heeler.kinds.policies.adoption import adopt_policies, policy_pin
 from heeler.kinds.policies.authenticators import depends_on_authenticators
@@ -14,31 +15,40 @@ from heeler.kinds.policies.baselines import exemptions
 from heeler.kinds.policies.conditions import GROUPS, USER_TYPE, USERS
 from heeler.kinds.policies.families import APP_SIGN_ON, MFA_ENROLL, Family
 from heeler.kinds.policies.lockout import CONSOLE, DASHBOARD, Admin, Admins
-from heeler.kinds.policies.names import APP, Reference, Resolved, named_by
+from heeler.kinds.policies.names import APP, Reference, Resolved
 from heeler.kinds.policies.observation import App, Observed, Scope, Unread
 from heeler.kinds.policies.sources import Source
 from heeler.kinds.policies.state import Item, Items, in_order
 from heeler.okta.client import path
 
 _FAMILY_PIN = "family"  # the ids of its policies at the last look
+_CONFIRMED_SECONDS = 30
+_CONSOLE_POLICY = "Okta Admin Console"
 _CAN_SIGN_IN = ("ACTIVE", "PASSWORD_EXPIRED", "RECOVERY", "LOCKED_OUT")
 
 
-def names_in(scope: Scope) -> set[Reference]:
-    entries = (
-        [declared.entry for declared in scope.policies],
-        [declared.entry for declared in scope.baselines],
-    )
-    return {name for part in entries for entry in part for name in named_by(entry)}
+class Confirmed:
+    """Ids that Okta has just shown to exist, so that each pass and each key need not ask again."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._at: dict[str, float] = {}
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._at and self._clock.now() - self._at[id] < _CONFIRMED_SECONDS
+
+    def add(self, id: str) -> None:
+        self._at[id] = self._clock.now()
+
+    def clear(self) -> None:
+        self._at.clear()
 
 
 class Reader:
-    """`known` holds ids that this process has seen for names. It spares searches, and Okta confirms each."""
-
-    def __init__(self, source: Source, protect: Sequence[str], known: dict[Reference, str]) -> None:
+    def __init__(self, source: Source, protect: Sequence[str], confirmed: Confirmed) -> None:
         self._source = source
         self._protect = protect
-        self._known = known
+        self._confirmed = confirmed
 
     async def observe(self, scope: Scope, memory: Json, pins: Json | None = None) -> Observed:
         observed = Observed(scope, memory, pins=pins or {})
@@ -62,7 +72,7 @@ class Reader:
         scope, source = observed.scope, self._source
         last_time = observed.memory.get(_FAMILY_PIN, ())
         listed, _ = await together(source.policies(scope.family), each(map(source.rules, last_time)))
-        observed.policies = await self.with_rules(listed)
+        observed.policies = await with_rules(self._source, listed)
         observed.adopted, observed.unadoptable = adopt_policies(scope, listed, observed.memory)
         observed.pins = exemptions(scope.baselines, listed, observed.memory)
         observed.pins[_FAMILY_PIN] = sorted(policy["id"] for policy in listed)
@@ -73,38 +83,31 @@ class Reader:
         id = (entry.id or observed.memory.get(policy_pin(entry.handle))) if entry else scope.undeclared
         found: Sequence[Json] = ()
         if id:
-            policy, _, _ = await together(
-                source.policy(APP_SIGN_ON, id), source.rules(id), source.apps_on(id)
-            )
+            policy, _, _ = await together(source.policy(id), source.rules(id), source.apps_on(id))
             found = [policy] if policy else []
         if entry:
             if entry.default and not any(policy.get("system") for policy in found):
                 found = await source.policies(APP_SIGN_ON)
             elif not (found or entry.id):
-                found = await source.policies_named(APP_SIGN_ON, entry.name)
+                found = await source.policies_named(entry.name)
             observed.adopted, observed.unadoptable = adopt_policies(scope, found, observed.memory)
             found = [policy for policy in found if policy["id"] in observed.adopted.values()]
         if found:
             observed.policies, observed.attached = await together(
-                self.with_rules(found), source.apps_on(found[0]["id"])
+                with_rules(self._source, found), source.apps_on(found[0]["id"])
             )
-
-    async def with_rules(self, policies: Sequence[Json]) -> Items:
-        items = []
-        for policy, rules in zip(
-            policies, await each(self._source.rules(policy["id"]) for policy in policies), strict=True
-        ):
-            if rules is None:
-                raise Stale(f'the policy "{policy["name"]}" was deleted while Heeler read it')
-            items.append(Item.read(policy, rules))
-        return in_order(items)
+            if found[0]["name"] == _CONSOLE_POLICY and not observed.attached:
+                # Okta hides its own apps from some roles, with no error.
+                console = await source.built_in_app(CONSOLE)
+                if console is None or console.policy == found[0]["id"]:
+                    observed.attached = frozenset([console.id if console else CONSOLE])
 
     async def _authenticators(self, observed: Observed) -> None:
         if any(depends_on_authenticators(declared.entry) for declared in observed.scope.policies):
             observed.authenticators = await self._source.list("/authenticators", None, _authenticator)
 
     async def _names(self, observed: Observed) -> None:
-        names = sorted(names_in(observed.scope))
+        names = observed.scope.names
         found = await each(self._resolve(name, observed.memory) for name in names)
         records = {
             name: record for name, record in zip(names, found, strict=True) if not isinstance(record, str)
@@ -117,30 +120,27 @@ class Reader:
         observed.apps = {
             name: App(*record) for (type, name), record in records.items() if type == APP and name in listed
         }
-        self._known.update(observed.names.ids)
 
     async def _resolve(self, reference: Reference, memory: Json) -> Sequence[Any] | str:
         """The thing's record, or the reason why there is none."""
         type, name = reference
+        pin = memory.get(reference.pin, "")
+        if type != APP and pin in self._confirmed:  # an app's record also says which policy it has
+            return [pin]
         try:
-            if (pin := memory.get(reference.pin)) and (pinned := await self._source.by_id(type, pin)):
-                return pinned
-            if (
-                (id := self._known.get(reference))
-                and (seen := await self._source.by_id(type, id))
-                and seen[1] == name
-            ):
-                return seen
-            matches = await self._source.by_name(reference)
+            pinned = pin and await self._source.by_id(type, pin)
+            matches = [pinned] if pinned else await self._source.by_name(reference)
         except Forbidden as error:
             return f'the {type} "{name}" cannot be looked up: {error}'
         if len(matches) > 1:
-            self._known.pop(reference, None)
             ids = ", ".join(record[0] for record in matches)
             return (
                 f'{len(matches)} {type}s are named "{name}" ({ids}); give the id of one in place of the name'
             )
-        return matches[0] if matches else f'Okta has no {type} "{name}"; create it, or correct the name'
+        if not matches:
+            return f'Okta has no {type} "{name}"; create it, or correct the name'
+        self._confirmed.add(matches[0][0])
+        return matches[0]
 
     async def _admins(self, observed: Observed) -> Admins:
         family = observed.scope.family
@@ -150,9 +150,18 @@ class Reader:
             self._whole(MFA_ENROLL) if logins and family is not MFA_ENROLL else _nothing(),
             self._sign_on(observed, logins),
         )
-        return Admins(list(filter(None, people)), enrollment, sign_on)
+        found = list(filter(None, people))
+        if logins and not found and not family.per_app:
+            found = [Admin(f"{logins[0]}, whom Heeler cannot find in Okta,", {})]
+        return Admins(found, enrollment, sign_on)
 
     async def _admin(self, login: str) -> Admin | None:
+        try:
+            return await self._signing_in(login)
+        except Forbidden:
+            return Admin(f"{login}, whom Heeler has no right to read,", {})
+
+    async def _signing_in(self, login: str) -> Admin | None:
         user = await self._source.find(path("users", login), _person, "as admin")
         if not user or user["status"] not in _CAN_SIGN_IN or login.casefold() not in user["names"]:
             return None
@@ -161,7 +170,7 @@ class Reader:
         return Admin(login, traits | ({USER_TYPE: frozenset([user["type"]])} if user["type"] else {}))
 
     async def _whole(self, family: Family) -> Items:
-        return await self.with_rules(await self._source.policies(family))
+        return await with_rules(self._source, await self._source.policies(family))
 
     async def _sign_on(self, observed: Observed, logins: Sequence[str]) -> Mapping[str, Items]:
         apps: Iterable[App | None] = observed.apps.values()
@@ -170,12 +179,25 @@ class Reader:
         needed = {
             app.name: app.policy for app in apps if app and app.policy and app.name in (CONSOLE, DASHBOARD)
         }
-        policies = await each(self._source.policy(APP_SIGN_ON, id) for id in needed.values())
+        policies = await each(self._source.policy(id) for id in needed.values())
         return {
-            name: await self.with_rules([policy])
+            name: await with_rules(self._source, [policy])
             for name, policy in zip(needed, policies, strict=True)
             if policy
         }
+
+
+async def with_rules(source: Source, policies: Sequence[Json]) -> Items:
+    items = []
+    for policy, rules in zip(
+        policies, await each(source.rules(policy["id"]) for policy in policies), strict=True
+    ):
+        if rules is None:
+            raise Stale(f'the policy "{policy["name"]}" was deleted while Heeler read it')
+        if (policy.get("system") or policy["type"] == APP_SIGN_ON.policy_type) and not rules:
+            raise Retry(f'Okta listed no rules for "{policy["name"]}", which always has one')
+        items.append(Item.read(policy, rules))
+    return in_order(items)
 
 
 async def _nothing() -> Items:

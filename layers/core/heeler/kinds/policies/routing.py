@@ -1,119 +1,99 @@
 """Finds the keys that a hint from Okta is about. Receivers have no config, so hints name only Okta's ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from heeler.concurrency import together
+from heeler.engine.core import SWEEP
 from heeler.engine.ports import Json
+from heeler.engine.records import Records
 from heeler.hint import Hint
-from heeler.kinds.policies.adoption import is_editable
+from heeler.kinds.cache import Cached
+from heeler.kinds.context import Context
+from heeler.kinds.policies.adoption import policy_pin, usable
 from heeler.kinds.policies.authenticators import depends_on_authenticators
 from heeler.kinds.policies.families import APP_SIGN_ON, BY_TYPE
 from heeler.kinds.policies.names import APP, ZONE, Reference
 from heeler.kinds.policies.observation import App, Scope
-from heeler.kinds.policies.reading import names_in
-from heeler.kinds.policies.scopes import Scopes
+from heeler.kinds.policies.scopes import KIND, Scopes
 from heeler.kinds.policies.sources import Source
-from heeler.okta.client import path
 
-POLICY, APP_POLICY, AUTHENTICATORS, ZONES = (
-    "okta-policy",
-    "okta-app-policy",
-    "okta-authenticators",
-    "okta-zones",
-)
+POLICY, APP_POLICY = "okta-policy", "okta-app-policy"
+AUTHENTICATORS, ZONES = "okta-authenticators", "okta-zones"
+_CLAIMS_SECONDS = 300
+
+
+class Claims:
+    """The app sign-on policies and the apps that entries have pinned."""
+
+    def __init__(self, scopes: Scopes, memories: Mapping[str, Json]) -> None:
+        self.keys: dict[str, str] = {}  # by Okta id
+        self.unpinned: list[Scope] = []  # entries whose policy is missing, ambiguous or not yet looked for
+        for scope in scopes.sign_on:
+            memory, entry = memories.get(scope.key, {}), scope.policies[0].entry
+            pins = [policy_pin(entry.handle), *(Reference(APP, name).pin for name in entry.apps or ())]
+            self.keys |= {memory[pin]: scope.key for pin in pins if pin in memory}
+            if pins[0] not in memory:
+                self.unpinned.append(scope)
+        entries = [scope.policies[0].entry for scope in self.unpinned]
+        self._awaited = {entry.handle for entry in entries if not entry.default}
+        self._awaits_default = any(entry.default for entry in entries)
+
+    def covers(self, policy: Json) -> bool:
+        """Whether the policy is an entry's own, or may turn out to be."""
+        if policy["id"] in self.keys or (policy.get("system") and self._awaits_default):
+            return True
+        return not self._awaited.isdisjoint((policy["id"], policy["name"]))
 
 
 class Router:
-    """What this process has observed spares most reads. Without it, the names decide."""
+    """It goes by the pins in the keys' records, so a hint about a policy costs no call to Okta."""
 
-    def __init__(self, scopes: Scopes) -> None:
+    def __init__(self, context: Context, scopes: Scopes) -> None:
+        self._context = context
         self._scopes = scopes
-        self.owners: dict[str, str] = {}  # keys by the id of a declared policy
-        self.known: dict[Reference, str] = {}
+        self.claims = Cached(self._read_claims, context.clock, _CLAIMS_SECONDS)
 
-    async def route(self, hint: Hint, source: Source) -> Sequence[str]:
+    async def _read_claims(self) -> Claims:
+        keys = [scope.key for scope in self._scopes.sign_on]
+        records = await Records(self._context.host.table).get_many(keys)
+        return Claims(self._scopes, {key: usable(record.memory) for key, record in records.items()})
+
+    async def route(self, hint: Hint) -> Sequence[str]:
         prefix, _, id = hint.key.partition("/")
-        declared = self._scopes.declared.values()
         if prefix == POLICY:
-            return await self._policy(id, hint.detail, source)
+            return await self._policy(id, hint.detail) if id else [f"{SWEEP}/{KIND}"]
         if prefix == APP_POLICY:
-            return await self._app(id, source) if id and self._watches_sign_on else []
+            return await self._app(id)
         if prefix == AUTHENTICATORS:
-            return [
-                scope.key
-                for scope in declared
-                if any(depends_on_authenticators(one.entry) for one in scope.policies)
-            ]
+            return self._where(lambda scope: any(depends_on_authenticators(p.entry) for p in scope.policies))
         if prefix == ZONES:
-            return [scope.key for scope in declared if any(name.type == ZONE for name in names_in(scope))]
+            return self._where(lambda scope: any(name.type == ZONE for name in scope.names))
         return [hint.key]
 
-    @property
-    def _watches_sign_on(self) -> bool:
-        return bool(self._scopes.sign_on) or self._scopes.has_sign_on_baselines
+    def _where(self, test: Callable[[Scope], bool]) -> list[str]:
+        return [key for key, scope in self._scopes.declared.items() if test(scope)]
 
-    async def _policy(self, id: str, type: str, source: Source) -> list[str]:
-        if id in self.owners:
-            return [self.owners[id]]
+    async def _claims_for(self, id: str) -> Claims:
+        claims = await self.claims.get()
+        return claims if id in claims.keys else await self.claims.fresh()
+
+    async def _policy(self, id: str, type: str) -> list[str]:
         family = BY_TYPE.get(type)
-        if id and not family:
-            policy, _ = await together(source.find(path("policies", id)), self._sign_on_policies(source))
-            if policy and not (family := BY_TYPE.get(policy.get("type"))):
-                return []
-        keys = [scope.key for scope in self._scopes.families.values() if family in (None, scope.family)]
-        if family in (None, APP_SIGN_ON):
-            keys += self._sign_on(id, await self._sign_on_policies(source))
-        return keys
-
-    async def _sign_on_policies(self, source: Source) -> Sequence[Json]:
-        policies = await source.policies(APP_SIGN_ON) if self._watches_sign_on else ()
-        return list(filter(is_editable, policies))
-
-    def _sign_on(self, id: str, policies: Sequence[Json]) -> list[str]:
-        """The entries that name the policy, and any whose policy is missing: renamed, perhaps, or deleted."""
-        hinted = [policy for policy in policies if id in ("", policy["id"])]
-        keys = [
-            scope.key
-            for scope in self._scopes.sign_on
-            if any(named_by_entry(scope, hinted)) or not any(named_by_entry(scope, policies))
-        ]
-        if self._scopes.has_sign_on_baselines:
-            theirs = self.declared_ids(policies)
-            keys += [
-                self._scopes.undeclared(policy["id"]).key for policy in hinted if policy["id"] not in theirs
-            ]
-        return keys
-
-    def declared_ids(self, policies: Sequence[Json]) -> set[str]:
-        """The policies that look declared, without the entries' pins. Of two namesakes it is the older."""
-        by_age = sorted(policies, key=lambda policy: policy.get("created", ""))
-        first = (next(iter(named_by_entry(scope, by_age)), None) for scope in self._scopes.sign_on)
-        return {policy["id"] for policy in first if policy} | self.owners.keys()
-
-    async def _app(self, id: str, source: Source) -> list[str]:
-        def listing(*words: str) -> list[str]:
-            return [
-                scope.key
-                for scope in self._scopes.sign_on
-                for name in scope.policies[0].entry.apps or ()
-                if name.casefold() in words or self.known.get(Reference(APP, name)) == id
-            ]
-
-        if keys := listing(id.casefold()):
+        keys = [scope.key for scope in self._scopes.families if family in (None, scope.family)]
+        if family not in (None, APP_SIGN_ON):
             return keys
-        if not (record := await source.by_id(APP, id)):
+        claims = await self._claims_for(id)
+        if id in claims.keys:
+            return [claims.keys[id]]
+        keys += [scope.key for scope in claims.unpinned]
+        return [*keys, self._scopes.undeclared(id).key] if self._scopes.has_sign_on_baselines else keys
+
+    async def _app(self, id: str) -> list[str]:
+        if not id or not any(scope.policies[0].entry.apps for scope in self._scopes.sign_on):
             return []
-        app = App(*record)
-        # An undeclared app still changes which apps its policy governs.
-        return listing(app.label.casefold()) or (
-            await self._policy(app.policy, APP_SIGN_ON.policy_type, source) if app.policy else []
+        if key := (await self._claims_for(id)).keys.get(id):
+            return [key]
+        record = await Source(self._context.okta).by_id(APP, id)
+        words = {id.casefold(), App(*record).label.casefold()} if record else set()
+        return self._where(
+            lambda scope: any(name.type == APP and name.name.casefold() in words for name in scope.names)
         )
-
-
-def named_by_entry(scope: Scope, policies: Iterable[Json]) -> Iterable[Json]:
-    entry = scope.policies[0].entry
-    if entry.id:
-        return (policy for policy in policies if policy["id"] == entry.id)
-    if entry.default:
-        return (policy for policy in policies if policy.get("system"))
-    return (policy for policy in policies if policy["name"] == entry.name)

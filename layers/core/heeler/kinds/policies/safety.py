@@ -1,8 +1,9 @@
 """Puts the writes between two states in a safe order, or says why they need approval."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from enum import IntEnum
+from itertools import accumulate, pairwise
 
 from heeler.kinds.policies.effective import Prover, everyone_of
 from heeler.kinds.policies.families import MFA_ENROLL, SESSION
@@ -12,18 +13,27 @@ from heeler.kinds.policies.lockout import (
     Admins,
     Objection,
     enrollment_objection,
+    first,
     sign_in_objection,
 )
 from heeler.kinds.policies.names import EVERYONE
 from heeler.kinds.policies.observation import App, Observed, Unread
-from heeler.kinds.policies.sequencing import TIGHTENS, any_order, effect, safe_order
+from heeler.kinds.policies.sequencing import safe_order
 from heeler.kinds.policies.state import Items, denies
-from heeler.kinds.policies.steps import Step, apply
+from heeler.kinds.policies.steps import Address, Step, any_order, apply
 
 NO_SAFE_ORDER = (
     "no order of these writes is provably safe: between two of them, someone could get in with less than "
     "both the present and the declared policy ask. Approve it, or make the change in smaller steps"
 )
+
+
+class Trust(IntEnum):
+    """What Heeler has seen of a goal before."""
+
+    NEW = 0
+    REPAIR = 1  # Okta has matched this very entry, so any difference is someone's doing
+    VERIFIED = 2  # and it leads to just the state that was then read back, which needs no approval
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Route:
     arrivals: Sequence[App] = ()  # apps to attach at the end
     leavers: Sequence[App] = ()  # apps that must go to their own policies first
     hold: str = ""
-    checkpoints: frozenset[int] = frozenset()  # steps that are read back before the next is made
+    checkpoint: int | None = None  # the step that waits until those before it have been read back
 
     @property
     def states(self) -> list[Items]:
@@ -43,50 +53,55 @@ class Route:
         return list(accumulate(self.steps, apply, initial=self.start))
 
 
+def _prover(observed: Observed) -> Prover:
+    everyone = everyone_of(observed.policies) or observed.names.ids.get(EVERYONE)
+    return Prover(observed.scope.family, everyone)
+
+
+def loosens(observed: Observed, goal: Items) -> bool:
+    return _prover(observed).loosens(goal, observed.policies)
+
+
 def find_route(
-    observed: Observed, state: Items, goal: Items, arrivals: Sequence[App], *, restores: bool
+    observed: Observed, goal: Items, arrivals: Sequence[App], trust: Trust, recency: Mapping[Address, int]
 ) -> Route:
-    """`restores` waives every hold: the goal is a state that Heeler has verified."""
+    state, prover = observed.policies, _prover(observed)
     steps = any_order(state, goal)
-    family = observed.scope.family
-    prover = Prover(family, everyone_of(state) or observed.names.ids.get(EVERYONE))
-    in_use = bool(steps) and (not family.per_app or bool(observed.attached))
-    objections = [] if restores or not in_use else list(_objections(observed, state))
-    holds = [objection(goal) for objection in objections]
-    if not restores:
-        holds += (objection(goal) for objection in _arrival_objections(observed, arrivals))
-    if any(holds):
-        objections = []
+    in_use = bool(steps) and (not observed.scope.family.per_app or bool(observed.attached))
+    guarded = trust is not Trust.VERIFIED
+    objections = list(_objections(observed, state)) if guarded and in_use else []
+    at_the_end = [*objections, *(_arrival_objections(observed, arrivals) if guarded else ())]
+    hold = _first_objection(at_the_end, [goal])
     if len(steps) > 1 and state:
-        ordered = safe_order(
-            state, goal, prover, lambda between: not any(check(between) for check in objections)
-        )
+        binding = [] if hold else objections
+        ordered = safe_order(state, goal, prover, lambda at: not _first_objection(binding, [at]), recency)
+        if ordered is None and in_use and guarded:
+            hold = hold or _first_objection(objections, Route(state, steps).states) or NO_SAFE_ORDER
         steps = ordered or steps
-        if ordered is None and in_use and not restores:
-            holds += [
-                *(check(at) for at in Route(state, steps).states for check in objections),
-                NO_SAFE_ORDER,
-            ]
-    leavers = _leavers(observed) if in_use and not restores else []
+    leavers = _leavers(observed) if in_use and trust is Trust.NEW else []
     if leavers and arrivals:
         # Two policies that trade apps would wait for each other for ever.
-        leavers, holds = (
-            [],
-            [*holds, f'"{leavers[0].label}" has yet to move to its own policy, so {NO_SAFE_ORDER}'],
-        )
-    checkpoints = _checkpoints(observed, Route(state, steps), prover) if in_use else ()
-    return Route(state, steps, arrivals, leavers, next(filter(None, holds), ""), frozenset(checkpoints))
+        if prover.loosens(goal, state):
+            hold = hold or f'"{leavers[0].label}" has yet to move to its own policy, so {NO_SAFE_ORDER}'
+        leavers = []
+    checkpoint = _checkpoint(observed, Route(state, steps), prover) if in_use else None
+    return Route(state, steps, arrivals, leavers, hold, checkpoint)
 
 
-def _checkpoints(observed: Observed, route: Route, prover: Prover) -> Iterator[int]:
-    """Okta can accept a write and ignore it, so what relies on earlier writes waits until they are seen."""
-    states = route.states
-    tightens = [effect(prover, *states[index : index + 2]) == TIGHTENS for index in range(len(route.steps))]
-    if True in tightens and False in (rest := tightens[tightens.index(True) :]):
-        yield tightens.index(True) + rest.index(False) - 1
-    for index, step in enumerate(route.steps):
-        if index and step.goal.system and denies(observed.scope.family, step.goal.actions):
-            yield index - 1
+def _first_objection(objections: Sequence[Objection], states: Sequence[Items]) -> str:
+    return first(objection(state) for state in states for objection in objections)
+
+
+def _checkpoint(observed: Observed, route: Route, prover: Prover) -> int | None:
+    """Okta can accept an edit and ignore it, so the first step that relies on one waits until it is seen."""
+    tightened = False
+    for index, (step, (before, after)) in enumerate(zip(route.steps, pairwise(route.states), strict=True)):
+        tightens = not prover.loosens(after, before)
+        closes = step.goal.system and denies(observed.scope.family, step.goal.actions)
+        if (index and closes) or (tightened and not tightens):
+            return index
+        tightened = tightened or (tightens and not step.only_moves)
+    return None
 
 
 def _objections(observed: Observed, today: Items) -> Iterator[Objection]:
@@ -117,7 +132,7 @@ def _leavers(observed: Observed) -> list[App]:
     claimed = observed.scope.claimed_apps
     if not observed.scope.policies or not observed.scope.family.per_app:
         return []
-    return [app for app in _guests(observed) if app.label in claimed or app.id in claimed]
+    return [app for app in _guests(observed) if {app.label.casefold(), app.id.casefold()} & claimed]
 
 
 def _guests(observed: Observed) -> Sequence[App]:

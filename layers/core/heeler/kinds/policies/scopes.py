@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from heeler.config.model import Config
+from heeler.engine.plan import digest
 from heeler.kinds.policies.families import APP_SIGN_ON, FAMILIES
 from heeler.kinds.policies.observation import Declared, DeclaredBaseline, Scope
 
-PREFIX = "policy"
+KIND, PREFIX = "policies", "policy"
 _UNDECLARED = f"{PREFIX}/undeclared/"
 
 
@@ -14,10 +15,13 @@ class Scopes:
     def __init__(self, config: Config) -> None:
         okta = config.okta
         mode = (okta and okta.mode) or config.mode
-        policies = [
-            Declared(entry, (entry.mode or mode) == "enforce", config.where("okta", "policies", index))
-            for index, entry in enumerate((okta and okta.policies) or ())
-        ]
+        policies, above = [], dict.fromkeys(FAMILIES, "")
+        for index, entry in enumerate((okta and okta.policies) or ()):
+            version = digest(entry.model_dump(exclude={"mode"}, exclude_defaults=True), above[entry.kind])
+            where = config.where("okta", "policies", index)
+            policies.append(Declared(entry, (entry.mode or mode) == "enforce", where, version))
+            if not FAMILIES[entry.kind].per_app:
+                above[entry.kind] = digest(above[entry.kind], entry.handle)
         baselines = [
             DeclaredBaseline(
                 entry, (entry.mode or mode) == "enforce", config.where("okta", "baselines", index)
@@ -34,15 +38,16 @@ class Scopes:
             for kind, family in FAMILIES.items()
         }
         self._sign_on = whole.pop(APP_SIGN_ON.kind)
-        claimed = frozenset(app for entry, enforce, _ in policies if enforce for app in entry.apps or ())
-        self.families = {kind: scope for kind, scope in whole.items() if scope.policies or scope.baselines}
+        claimed = frozenset(app.casefold() for one in policies if one.enforce for app in one.entry.apps or ())
+        self.families = [scope for scope in whole.values() if scope.policies or scope.baselines]
+        self.exempt = {name for baseline in self._sign_on.baselines for name in baseline.entry.exempt}
         self.sign_on = [
             Scope(
                 f"{self._sign_on.key}/{declared.entry.handle}", APP_SIGN_ON, [declared], claimed_apps=claimed
             )
             for declared in self._sign_on.policies
         ]
-        self.declared = {scope.key: scope for scope in (*self.families.values(), *self.sign_on)}
+        self.declared = {scope.key: scope for scope in (*self.families, *self.sign_on)}
 
     @property
     def has_sign_on_baselines(self) -> bool:

@@ -1,14 +1,15 @@
 """Finds an order of writes in which every state on the way is safe, since a crash can stop at any of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from heeler.kinds.policies.effective import Prover
 from heeler.kinds.policies.state import Items, Place
-from heeler.kinds.policies.steps import Settled, Step, apply, candidates, needing_no_move
+from heeler.kinds.policies.steps import Address, Settled, Step, apply, candidates, needing_no_move, writes
 
 Check = Callable[[Items], bool]
+Rank = tuple[int, ...]
 
 TIGHTENS, MIXED, LOOSENS = range(3)
 _SPARE_TRIES = 400  # states that one search may judge, beyond a few for each step that it needs
@@ -17,26 +18,19 @@ _SPARE_TRIES = 400  # states that one search may judge, beyond a few for each st
 class Search(NamedTuple):
     goal: Items
     check: Check
-    rank: Callable[[Items, Step], int]
+    rank: Callable[[Items, Step], Rank]
     tries: int
 
 
-def effect(prover: Prover, before: Items, after: Items) -> int:
+def _effect(prover: Prover, before: Items, after: Items) -> int:
     if not prover.loosens(after, before):
         return TIGHTENS
     return MIXED if prover.loosens(before, after) else LOOSENS
 
 
-def any_order(state: Items, goal: Items) -> list[Step]:
-    """The fewest writes, from the top down, for when nobody is affected or no order is safe."""
-    steps, settled = [], needing_no_move(state, goal)
-    while step := next(candidates(state, goal, settled), None):
-        steps.append(step)
-        state, settled = apply(state, step), _settle(settled, step)
-    return _writes(steps)
-
-
-def safe_order(state: Items, goal: Items, prover: Prover, also: Check = lambda _: True) -> list[Step] | None:
+def safe_order(
+    state: Items, goal: Items, prover: Prover, also: Check, recency: Mapping[Address, int]
+) -> list[Step] | None:
     """Writes after each of which `also` holds, and no sign-in is asked for less than at both ends.
 
     In falling order of preference: nobody whom both ends admit is denied meanwhile; the fewest moves;
@@ -51,20 +45,25 @@ def safe_order(state: Items, goal: Items, prover: Prover, also: Check = lambda _
 
     fewest = needing_no_move(state, goal)
     budget = _SPARE_TRIES + 4 * sum(len(policy.rules) + 1 for policy in goal)
-    by_effect = partial(_rank_once, prover, {})
+    by_effect = partial(_rank_once, prover, recency, {})
     for check in (seamless, safe):
-        for settled, rank in ((fewest, by_effect), (frozenset(), lambda *_: 0)):
+        for settled, rank in ((fewest, by_effect), (frozenset(), lambda *_: ())):
             steps = _search(Search(goal, check, rank, budget), state, settled)
             if steps is not None:
-                return _writes(steps)
+                return writes(steps)
     return None
 
 
-def _rank_once(prover: Prover, ranks: dict[object, int], state: Items, step: Step) -> int:
+def _rank_once(
+    prover: Prover, recency: Mapping[Address, int], ranks: dict[object, Rank], state: Items, step: Step
+) -> Rank:
     """A step's effect is judged when it is first on offer: this only orders the tries."""
     key = step.verb, step.address, step.places
     if key not in ranks:
-        ranks[key] = effect(prover, state, apply(state, step))
+        sort = _effect(prover, state, apply(state, step))
+        # A policy with no rules affects nobody, and creating all at once saves a read of the family for each.
+        inert = step.verb == "create" and not step.parent
+        ranks[key] = sort == LOOSENS, -recency.get(step.address, 0), not inert, sort
     return ranks[key]
 
 
@@ -83,7 +82,7 @@ def _search(search: Search, state: Items, settled: Settled) -> list[Step] | None
             del path[-1:]
             continue
         step = offers.pop(0)
-        state, settled = apply(state, step), _settle(settled, step)
+        state, settled = apply(state, step), step.settling(settled)
         if search.check(state):
             path.append(step)
             if not (offers := _offers(search, state, settled)):
@@ -98,11 +97,3 @@ def _offers(search: Search, state: Items, settled: Settled) -> list[Step]:
         candidates(state, search.goal, settled),
         key=lambda step: (search.rank(state, step), step.goal.place is not Place.FREE),
     )
-
-
-def _settle(settled: Settled, step: Step) -> Settled:
-    return settled | {step.address} if step.places else settled
-
-
-def _writes(steps: list[Step]) -> list[Step]:
-    return [step for step in steps if step.verb != "settle"]

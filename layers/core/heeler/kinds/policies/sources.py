@@ -9,9 +9,9 @@ from heeler.concurrency import each
 from heeler.config.policies import dig
 from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Json
-from heeler.errors import Forbidden, NotFound
+from heeler.errors import Forbidden, NotFound, Retry
 from heeler.kinds.policies.documents import encode, without
-from heeler.kinds.policies.families import Family
+from heeler.kinds.policies.families import APP_SIGN_ON, Family
 from heeler.kinds.policies.names import APP, GROUP, USER, USER_TYPE, ZONE, Reference
 from heeler.kinds.policies.observation import App
 from heeler.okta.client import OktaClient, path
@@ -92,15 +92,18 @@ class Source:
         return next(iter(await self._pages.read(f"{at} {purpose}", fetch)), None)
 
     async def policies(self, family: Family) -> Sequence[Json]:
-        return await self.list("/policies", {"type": family.policy_type})
+        if not (policies := await self.list("/policies", {"type": family.policy_type})):
+            raise Retry(f"Okta listed no {family.kind} policies, though an org always has a default one")
+        return policies
 
-    async def policy(self, family: Family, id: str) -> Json | None:
+    async def policy(self, id: str) -> Json | None:
+        """An app sign-on policy."""
         found = await self.find(path("policies", id))
-        return found if dig(found, "type") == family.policy_type else None
+        return found if dig(found, "type") == APP_SIGN_ON.policy_type else None
 
-    async def policies_named(self, family: Family, name: str) -> Sequence[Json]:
-        """At least those with this name."""
-        return await self.list("/policies", {"type": family.policy_type, "q": name})
+    async def policies_named(self, name: str) -> Sequence[Json]:
+        """At least the app sign-on policies with this name."""
+        return await self.list("/policies", {"type": APP_SIGN_ON.policy_type, "q": name})
 
     async def rules(self, policy_id: str) -> Sequence[Json] | None:
         """None if the policy is gone."""
@@ -181,12 +184,19 @@ class SweepSource(Source):
     """Answers questions about single policies and apps from the whole lists."""
 
     _by_policy: dict[str, set[str]] | None = None
+    _policies: dict[str, list[Json]] | None = None
 
-    async def policy(self, family: Family, id: str) -> Json | None:
-        return next((policy for policy in await self.policies(family) if policy["id"] == id), None)
+    async def policy(self, id: str) -> Json | None:
+        return next((policy for policy in await self.policies_named(id) if policy["id"] == id), None)
 
-    async def policies_named(self, family: Family, name: str) -> Sequence[Json]:
-        return [policy for policy in await self.policies(family) if policy["name"] == name]
+    async def policies_named(self, name: str) -> Sequence[Json]:
+        policies = await self.policies(APP_SIGN_ON)
+        if self._policies is None:
+            self._policies = {}
+            for policy in policies:
+                for word in {policy["id"], policy["name"]}:
+                    self._policies.setdefault(word, []).append(policy)
+        return self._policies.get(name, ())
 
     async def apps_on(self, policy_id: str) -> frozenset[str]:
         try:

@@ -88,6 +88,16 @@ def only_denies(family: Family, policy: Item) -> bool:
     return policy.active and bool(rules) and all(denies(family, rule.actions) for rule in rules)
 
 
+def effective(policy: Item) -> object:
+    """What decides sign-ins, without ids and names."""
+    settings = dict(policy.view["settings"])
+    # Okta lists an authenticator that a policy leaves out as not allowed.
+    listed = settings.pop("authenticators", {})
+    allowed = {key: entry for key, entry in listed.items() if dig(entry, "enroll", "self") != "NOT_ALLOWED"}
+    rules = [(rule.view["conditions"], rule.actions) for rule in policy.rules if rule.active]
+    return policy.active, policy.view["conditions"], settings, allowed, rules
+
+
 def expected_catch_all() -> Item:
     """The rule with which Okta starts an app sign-on policy. It stands in until the real one is read."""
     method = {

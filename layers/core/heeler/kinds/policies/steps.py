@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
-from heeler.kinds.policies.state import Item, Items, Place, expected_catch_all
+from heeler.kinds.policies.state import NEW, Item, Items, Place, expected_catch_all
 
 Address = tuple[str, str]  # the `ref` of the policy that holds the item (empty for a policy), and its own
 Settled = frozenset[Address]  # items that are in the right order among themselves
@@ -16,10 +17,19 @@ class Step:
     goal: Item
     places: bool = False  # whether it puts the item in its final place
     below: str = ""  # the `ref` that it then follows; empty for the top
+    only_moves: bool = False
 
     @property
     def address(self) -> Address:
         return self.parent, self.goal.ref
+
+    @property
+    def needs_new_id(self) -> bool:
+        """Whether it is about something that an earlier step creates."""
+        return self.parent.startswith(NEW) or (self.verb != "create" and self.goal.ref.startswith(NEW))
+
+    def settling(self, settled: Settled) -> Settled:
+        return settled | {self.address} if self.places else settled
 
 
 def siblings(state: Items, parent: str) -> Items:
@@ -79,8 +89,9 @@ def candidates(state: Items, goal: Items, settled: Settled) -> Iterator[Step]:
             elif in_place:
                 yield from _edits(parent, live[item.ref], item, in_place=True)
             else:
-                idle = follows[item.ref] == below and live[item.ref].view == item.view
-                yield Step("settle" if idle else "update", parent, item, places=True, below=below)
+                same = live[item.ref].view == item.view
+                verb = "settle" if same and follows[item.ref] == below else "update"
+                yield Step(verb, parent, item, places=True, below=below, only_moves=same)
                 yield from _edits(parent, live[item.ref], item, in_place=False)
             if in_place and item.ref not in free:
                 below = item.ref
@@ -95,6 +106,19 @@ def _edits(parent: str, live: Item, goal: Item, *, in_place: bool) -> Iterator[S
         yield Step("activate", parent, goal)
 
 
+def any_order(state: Items, goal: Items) -> list[Step]:
+    """The fewest writes, from the top down, for when nobody is affected or no order is safe."""
+    steps, settled = [], needing_no_move(state, goal)
+    while step := next(candidates(state, goal, settled), None):
+        steps.append(step)
+        state, settled = apply(state, step), step.settling(settled)
+    return writes(steps)
+
+
+def writes(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if step.verb != "settle"]
+
+
 def needing_no_move(state: Items, goal: Items) -> Settled:
     """The items to leave in place so that the fewest writes are spent on moves."""
     return frozenset(
@@ -104,6 +128,8 @@ def needing_no_move(state: Items, goal: Items) -> Settled:
 
 def _heaviest_run(items: Items, wanted: Items) -> tuple[str, ...]:
     """The subsequence of `wanted` that is already in order and saves the most writes."""
+    if [item.ref for item in items] == [item.ref for item in wanted]:
+        return tuple(item.ref for item in wanted)
     live = {item.ref: (index, item) for index, item in enumerate(items)}
     runs: list[tuple[int, int, tuple[str, ...]]] = [(0, -1, ())]  # weight, last live position, refs
     for item in wanted:
@@ -128,8 +154,8 @@ def interleave(
     waiting = list(fixed)
     merged: list[Item] = []
     for index, item in enumerate(movable):
-        successors = [position[later.ref] for later in movable[index:] if later.ref in position]
-        now = position.get(item.ref, min(successors, default=len(live)))
+        successors = (position[later.ref] for later in islice(movable, index, None) if later.ref in position)
+        now = position[item.ref] if item.ref in position else min(successors, default=len(live))
         above = [other for other in waiting if position[other.ref] < now and outranks(other, item)]
         passed = waiting.index(above[-1]) + 1 if above else 0
         merged += [*waiting[:passed], replace(item, place=Place.MOVABLE)]

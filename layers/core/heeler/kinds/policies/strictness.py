@@ -9,6 +9,12 @@ from heeler.kinds.policies.documents import DEFAULT_REAUTHENTICATION, Difference
 from heeler.kinds.policies.families import Family
 from heeler.kinds.policies.state import denies
 
+# Authenticators, and their older names as factors, that are not bound to a device.
+WEAK_AUTHENTICATORS = {
+    *("okta_password", "security_question", "okta_email", "phone_number"),
+    *("okta_question", "okta_sms", "okta_call"),
+}
+
 Compare = Callable[[Any, Any], bool]  # takes (one, other), which differ; None is Okta's default
 
 
@@ -45,6 +51,17 @@ def _fewer_alternatives(one: Any, other: Any) -> bool:
     return other is None or (isinstance(one, list) and all(choice in other for choice in one))
 
 
+def _narrower_constraints(one: Any, other: Any) -> bool:
+    def adds_to(choice: Json, allowed: Json) -> bool:
+        return choice.keys() >= allowed.keys() and all(
+            before is None and after == "REQUIRED" for _, before, after in differences(allowed, choice)
+        )
+
+    return other is None or (
+        isinstance(one, list) and all(any(adds_to(choice, allowed) for allowed in other) for choice in one)
+    )
+
+
 def _enrollment(one: Any, other: Any) -> bool:
     return other == "OPTIONAL" or {one, other} in ({"CHALLENGE", "LOGIN"}, {None, "NOT_ALLOWED"})
 
@@ -66,10 +83,10 @@ _FREQUENCIES: dict[str, Compare] = {
 _FIELDS: dict[str, Compare] = {
     **_FREQUENCIES,
     "factorMode": lambda one, other: (one, other) == ("2FA", "1FA"),
-    "constraints": _fewer_alternatives,
+    "constraints": _narrower_constraints,
     "chains": lambda one, other: other is not None and _fewer_alternatives(one, other),
     "requireFactor": _is(True),
-    "primaryFactor": lambda one, other: one == "PASSWORD_IDP" or other != "PASSWORD_IDP",
+    "primaryFactor": _is("PASSWORD_IDP"),
     "access": _is(None),
     "self": _enrollment,
     "maxAttempts": _lower(),
@@ -79,19 +96,24 @@ _FIELDS: dict[str, Compare] = {
 }
 
 
-def _stricter(difference: Difference) -> bool:
-    compare = _FIELDS.get(difference.path[-1])
-    return compare is not None and compare(difference.before, difference.after)
+def stricter(difference: Difference) -> bool:
+    """Whether the value before asks at least as much as the value after."""
+    path, one, other = difference
+    if path[-2:] == ("enroll", "self") and len(path) == 4 and other in (None, "NOT_ALLOWED"):
+        # Offering one more device-bound authenticator lets nobody in with less.
+        return path[1] not in WEAK_AUTHENTICATORS or _enrollment(one, other)
+    compare = _FIELDS.get(path[-1])
+    return compare is not None and compare(one, other)
 
 
 def at_least_as_strict(family: Family, one: Json, other: Json) -> bool:
     if denies(family, one) or denies(family, other):
         return denies(family, one)
-    return all(map(_stricter, differences(one, other)))
+    return all(map(stricter, differences(one, other)))
 
 
 def may_keep_out(family: Family, one: Json, other: Json) -> bool:
     """Whether someone who gets in under the actions `other` might not under `one`."""
     if denies(family, one) or denies(family, other):
         return not denies(family, other)
-    return not all(field.path[-1] in _FREQUENCIES or _stricter(field) for field in differences(other, one))
+    return not all(field.path[-1] in _FREQUENCIES or stricter(field) for field in differences(other, one))

@@ -1,0 +1,153 @@
+"""A plan that might lock an admin out, or has no safe order, waits for approval."""
+
+import pytest
+
+from tests.support.policies import (
+    ADMIN,
+    CONSOLE,
+    DENY,
+    KEY_ONLY,
+    NO_SESSION,
+    SESSION,
+    SESSION_MFA,
+    Org,
+    allow,
+    config,
+    mfa,
+    rule,
+    session,
+    sign_on,
+)
+
+ADMINS, ENGINEERS = rule("Admins", allow(), "admins"), rule("Engineers", allow(), "engineering")
+MANAGED = {"device": {"registered": True, "managed": True}}
+NEVER_ENROLL = {"rules": [rule("Never", {"enroll": {"self": "NEVER"}})]}
+
+RISKY = {
+    "no rule for them": sign_on(CONSOLE, ENGINEERS),
+    "a deny above their rule": sign_on(CONSOLE, rule("Out", DENY, "Everyone"), ADMINS),
+    "excluded": sign_on(CONSOLE, ADMINS | {"conditions": {"people": {"users": {"exclude": [ADMIN]}}}}),
+    "only from a zone": sign_on(CONSOLE, ADMINS | {"zones": ["LegacyIpZone"]}),
+    "only from a managed device": sign_on(CONSOLE, ADMINS | {"conditions": MANAGED}),
+    "an expression": sign_on(CONSOLE, ADMINS | {"conditions": {"elCondition": {"condition": "false"}}}),
+    "a key they may not have": sign_on(CONSOLE, rule("Admins", KEY_ONLY, "admins")),
+    "console moved": sign_on("New", ENGINEERS, apps=[CONSOLE]),
+    "no session": session("Out", NO_SESSION, "admins"),
+    "their factor withdrawn": mfa(groups=["admins"], okta_verify="not_allowed", webauthn="required"),
+    "a factor they cannot enroll": mfa(groups=["admins"], webauthn="required") | NEVER_ENROLL,
+}
+SAFE = {
+    "a rule for them": sign_on(CONSOLE, ADMINS),
+    "a deny for others": sign_on(CONSOLE, rule("Out", DENY, "contractors"), ADMINS),
+    "console moved": sign_on("New", ADMINS, apps=[CONSOLE]),
+    "another app": sign_on("New", ENGINEERS, apps=["Wiki"]),
+    "no session for others": session("Out", NO_SESSION, "contractors"),
+    "a second factor": session("All", SESSION_MFA, "Everyone"),
+    "enrollment": mfa(groups=["Everyone"], webauthn="optional"),
+}
+
+
+@pytest.fixture
+def org(world):
+    return Org(world)
+
+
+@pytest.mark.parametrize("name", RISKY)
+async def test_a_possible_lockout_is_held_whole_until_approved(world, org, name):
+    declared = config(RISKY[name])
+
+    await world.apply(declared)
+
+    [status] = (await world.state.records.exceptions()).values()
+    assert (status.status, world.write_count) == ("held", 0)
+    assert f"{ADMIN} could be locked out" in status.message
+    await org.approve()
+    assert (await org.problems(), (await world.plan(declared))["changes"]) == ({}, 0)
+
+
+@pytest.mark.parametrize("name", SAFE)
+async def test_what_provably_keeps_the_admin_in_is_applied(world, org, name):
+    await world.apply(config(SAFE[name]))
+
+    assert world.write_count > 0
+    assert await org.problems() == {}
+
+
+@pytest.mark.parametrize("protect", [[], ["typo@example.com"]])
+@pytest.mark.parametrize("entry", [sign_on(CONSOLE, ADMINS), session("Out", NO_SESSION, "Everyone")])
+async def test_with_nobody_protected_narrowing_the_console_is_held(world, org, protect, entry):
+    await world.apply(config(entry, protect=protect))
+
+    [status] = (await world.state.records.exceptions()).values()
+    assert (status.status, world.write_count) == ("held", 0)
+
+
+async def test_an_admin_who_cannot_be_read_holds_the_plan(world, org):
+    world.okta.deny("okta.users.read")
+
+    await world.apply(config(sign_on(CONSOLE, ADMINS)))
+
+    assert ((await org.status(CONSOLE)).status, world.write_count) == ("held", 0)
+
+
+async def test_the_console_is_protected_even_if_okta_hides_it(world, org):
+    world.fail("okta", method="GET", path="/apps|/mappings", empty_list=True)
+
+    await world.apply(config(sign_on(CONSOLE, ENGINEERS)))
+
+    assert ((await org.status(CONSOLE)).status, world.write_count) == ("held", 0)
+
+
+async def test_restoring_a_verified_state_needs_no_second_approval(world, org):
+    await world.apply(config(sign_on(CONSOLE, ADMINS), protect=[]))
+    await org.approve()
+    approved = org.in_force()
+    await org.edit(CONSOLE, "Catch-all Rule", actions=allow("1FA"))
+
+    await world.settle()
+
+    assert (org.in_force(), await org.problems()) == (approved, {})
+
+
+async def test_a_held_entry_delays_no_repair_of_another(world, org):
+    staff = session("Staff", SESSION_MFA, "engineering")
+    await world.apply(config(staff))
+    await world.apply(config(staff, session("Out", NO_SESSION, "admins")))
+    await org.edit("Staff", "All", actions=SESSION)
+
+    await world.settle()
+
+    assert org.rule("Staff", "All")["actions"]["signon"]["requireFactor"] is True
+    assert (org.order("session"), (await org.status("session")).status) == (["Staff"], "held")
+
+
+@pytest.mark.parametrize("order", [(2, 0, 1), (1, 2, 0)])
+async def test_a_held_reorder_stays_held_whichever_policy_would_move(world, org, order):
+    entries = [
+        session("Admins", SESSION, "admins"),
+        session("Staff", SESSION, "engineering"),
+        session("Rest", NO_SESSION, "Everyone"),
+    ]
+    await world.apply(config(*entries))
+
+    await world.apply(config(*(entries[index] for index in order)))
+    await world.sweep()
+
+    assert org.order("session") == ["Admins", "Staff", "Rest"]
+    assert (await org.status("session")).status == "held"
+
+
+async def test_a_change_with_no_safe_order_is_held(world, org):
+    def declared(first, second):
+        rules = rule("A", DENY, first), rule("B", DENY, second)
+        return config(sign_on("Web", *rules, apps=["Wiki"], catch_all="allow"))
+
+    await world.apply(declared("engineering", "contractors"))
+    before = org.in_force()
+
+    # Whichever rule is edited first, one of the two groups is let in until the other is.
+    await world.apply(declared("contractors", "engineering"))
+
+    status = await org.status("Web")
+    assert (status.status, org.in_force()) == ("held", before)
+    assert "no order of these writes is provably safe" in status.message

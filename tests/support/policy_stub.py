@@ -1,0 +1,54 @@
+"""Plans against policies held in memory, for tests that need thousands of plans or a real org's JSON."""
+
+from heeler.clock import ManualClock
+from heeler.config.reader import read_config
+from heeler.kinds.context import Context
+from heeler.kinds.policies import PoliciesKind
+from tests.support.policies import config
+
+
+class StubOkta:
+    """Answers reads from `policies`, and `rules` by policy id. Every other id names itself."""
+
+    clock = ManualClock()
+
+    def __init__(self, policies, rules, things=(), authenticators=()):
+        self.policies, self.rules = policies, rules
+        self._lists = {"/authenticators": list(authenticators)}
+        for path, prefix in {
+            "/groups": "00g",
+            "/zones": "nzo",
+            "/meta/types/user": "oty",
+            "/apps": "0oa",
+        }.items():
+            self._lists[path] = [_thing(id) for id in things if id.startswith(prefix)]
+
+    async def page(self, path, params=None, cursor=None):
+        if path == "/policies":
+            return [policy for policy in self.policies if policy["type"] == params["type"]], None
+        if path.endswith("/rules"):
+            return self.rules[path.split("/")[2]], None
+        return self._lists.get(path, []), None
+
+    async def find(self, path):
+        collection, _, id = path.rpartition("/")
+        if collection == "/policies":
+            return next(policy for policy in self.policies if policy["id"] == id)
+        return _thing(id)
+
+
+def _thing(id):
+    return {"id": id, "name": id, "label": id, "profile": {"name": id, "login": id}}
+
+
+def planner_for(entry):
+    """Gives a function that plans this entry against a stub."""
+    parsed, current = read_config(config(entry, protect=[]).encode()), []
+    kind = PoliciesKind(Context(parsed, None, StubOkta.clock, current.pop, None))
+    key = f"policy/{entry['kind']}" + (f"/{entry['name']}" if entry["kind"] == "app_sign_on" else "")
+
+    async def plan(okta):
+        current.append(okta)
+        return kind.plan(key, await kind.observe(key, {}), 0)
+
+    return plan
