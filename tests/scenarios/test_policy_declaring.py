@@ -127,6 +127,33 @@ async def test_a_name_that_is_not_one_group_blocks_its_entry_alone(world, org, g
     assert (org.named("Web"), org.rules("Other")) == ([], ["Engineers"])
 
 
+async def test_an_entry_heals_when_its_zone_and_then_its_app_appear(world, org):
+    await world.apply(config(sign_on("Web", ENGINEERS | {"zones": ["Office"]}, apps=["Blog"])))
+
+    await org.add_zone("Office")
+    await world.settle("poll")
+    assert org.rules("Web") == ["Engineers"]
+    await org.call("POST", "/apps", {"label": "Blog", "signOnMode": "SAML_2_0"})
+    await world.settle("hooks")
+
+    assert (org.policy_of("Blog"), await org.problems()) == ("Web", {})
+
+
+async def test_a_policy_changes_as_soon_as_its_app_has_left(world, org, written):
+    await world.apply(config(sign_on("Old", ENGINEERS, apps=["Wiki"])))
+    written.clear()
+    world.drop_hooks()
+
+    await world.push(
+        config(sign_on("Old", rule("All", allow("1FA"))), sign_on("New", ENGINEERS, apps=["Wiki"]))
+    )
+    await world.sweep()
+
+    paths = [path for _, path in written]
+    assert paths.index(f"/apps/{org.app('Wiki').id}{org.path('New')}") == 3
+    assert (org.rules("Old"), await org.problems()) == (["All"], {})
+
+
 async def test_nothing_loosens_while_the_entry_that_would_cover_for_it_is_blocked(world, org):
     await world.apply(config(session("Out", NO_SESSION, "engineering", "contractors")))
     before = org.in_force()

@@ -26,8 +26,9 @@ async def export_policies(okta: OktaClient) -> list[Json]:
     source = SweepSource(okta, CheckpointedPages(okta.clock), {APP, GROUP})
 
     async def read(family: Family) -> Items:
-        policies = list(filter(is_editable, await source.policies(family)))
-        return await with_rules(source, policies)
+        policies = await with_rules(source, list(filter(is_editable, await source.policies(family))))
+        # The config has no way to say that an app sign-on policy is inactive.
+        return tuple(policy for policy in policies if policy.active or not family.per_app)
 
     families = dict(zip(FAMILIES.values(), await each(map(read, FAMILIES.values())), strict=True))
     everything = [(family, policy) for family, policies in families.items() for policy in policies]

@@ -23,7 +23,7 @@ from heeler.kinds.policies.sources import FEW, Source, SweepSource
 from heeler.okta.client import path
 
 _LISTED_UNDER = "listed"  # the config version under which an undeclared policy was last seen in the list
-_APP_WAIT = 15
+_APP_WAIT = 300  # the key that takes the app forwards to this one sooner
 
 
 class PoliciesKind:
