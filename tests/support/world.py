@@ -32,7 +32,8 @@ class World:
         self.metrics = host.metrics.values
         self._http = http
         self._requests = {}
-        self._options = {"settings": sandbox.env(), "idle": self.drain} | options
+        self.settings = sandbox.env()
+        self._options = {"settings": self.settings, "idle": self.drain} | options
         self.heeler = Heeler(host, clock, **self._options)
         self.state = self.heeler.state
 

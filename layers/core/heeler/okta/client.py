@@ -87,6 +87,8 @@ class OktaClient:
             found: Json = await self.get(path, params)
         except NotFound:
             return None
+        if not (found and isinstance(found, dict)):  # callers would take it for "does not exist"
+            raise Retry(f"Okta answered GET {path} with something other than an object")
         return found
 
     async def get_with_etag(self, path: str) -> tuple[Json, str | None]:

@@ -17,7 +17,7 @@ from heeler.priority import is_background
 PATIENCE = 2.0  # the longest wait, in seconds, that is spent in process
 BACKGROUND_SHARE = 0.7
 MAX_IN_FLIGHT = 25  # an org allows 35 to 75, for all of its clients together
-MAX_BACKGROUND_IN_FLIGHT = 15
+MAX_BACKGROUND_IN_FLIGHT = 20
 
 _WINDOW = 60
 _FRESH_FOR = 2.0  # after this long, other workers may have used what a reply said was left

@@ -1,0 +1,272 @@
+"""Any mix of changes, bad deliveries and crashes ends in the access that a plain model predicts."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from unittest.mock import patch
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from heeler.clock import ManualClock
+from heeler.embedded.host import open_host
+from heeler.embedded.queue import LocalQueue
+from heeler.kinds.access import AccessKind
+from tests.support.access import Company, config
+from tests.support.world import Crash, open_world
+
+GROUPS = ("engineering", "sre", "design")
+PLACES = {
+    "staging cluster-member": "cluster: staging, role: cluster-member",
+    "staging cluster-owner": "cluster: staging, role: cluster-owner",
+    "prod/payments read-only": "cluster: prod, project: payments, role: read-only",
+    "global admin": "global_role: admin",
+}
+HAND_MADE = "staging cluster-member"
+MOVES = {
+    "suspend": ({"active"}, "suspended"),
+    "unsuspend": ({"suspended"}, "active"),
+    "deactivate": ({"active", "suspended"}, "deactivated"),
+    "activate": ({"deactivated"}, "active"),
+}
+
+anyone = st.integers(0, 3)
+groups = st.sampled_from(GROUPS)
+manners = st.sampled_from(["bind: first-login", "bind: ahead", "as: group"])
+grants = st.lists(st.tuples(groups, st.sampled_from(list(PLACES)), manners), max_size=4)
+
+
+@dataclass
+class Token:
+    value: str
+    seen: bool = False  # a sweep has run since, so Heeler knows whose it is
+    outdated: bool = False  # its holder has left or been renamed since
+
+
+@dataclass
+class Model:
+    name: str
+    groups: set
+    status: str = "active"
+    hand_made: bool = False
+    tokens: list = field(default_factory=list)
+
+    def outdate(self):
+        for token in self.tokens:
+            token.outdated = True
+
+
+class UnreliableQueue(LocalQueue):
+    """Keeps what hooks bring until the test delivers it."""
+
+    def __init__(self):
+        super().__init__()
+        self.in_the_post = []
+
+    def put(self, hints):
+        self.in_the_post += hints
+
+    async def send(self, hints):
+        super().put(hints)
+
+
+class Lifecycle(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.loop, self.stack = asyncio.new_event_loop(), AsyncExitStack()
+        self.run = self.loop.run_until_complete
+        clock, self.queue = ManualClock(), UnreliableQueue()
+        host = replace(open_host(None, clock), queue=self.queue)
+        self.stack.callback(host.close)
+        self.world = self.run(self.stack.enter_async_context(open_world(host=host, clock=clock)))
+        self.company = Company(self.world)
+        self.people, self.grants, self.writes_to_crash = [], [], None
+        write = AccessKind.write
+
+        async def crashing(kind, key, change):
+            learnt = await write(kind, key, change)
+            if self.writes_to_crash is not None:
+                self.writes_to_crash -= 1
+                if self.writes_to_crash <= 0:
+                    self.writes_to_crash = None
+                    raise Crash
+            return learnt
+
+        self.stack.enter_context(patch.object(AccessKind, "write", crashing))
+
+    def person(self, number):
+        return self.people[number % len(self.people)]
+
+    @initialize(first=st.sets(groups, min_size=1), wanted=grants)
+    def begin(self, first, wanted):
+        for group in GROUPS:
+            self.company.group(group)
+        self.hire(first)
+        self.log_in(0)
+        self.change_config(wanted)
+        self.sweep()
+
+    @rule(their_groups=st.sets(groups))
+    def hire(self, their_groups):
+        if len(self.people) < 4:
+            self.people.append(Model(f"p{len(self.people)}", set(their_groups)))
+            self.company.hire(self.people[-1].name, *sorted(their_groups))
+
+    @rule(number=anyone, group=groups)
+    def move(self, number, group):
+        if (person := self.person(number)).status != "deleted":
+            self.run(
+                (self.company.leave if group in person.groups else self.company.join)(person.name, group)
+            )
+            person.groups ^= {group}
+
+    @rule(number=anyone, action=st.sampled_from(list(MOVES)))
+    def change_status(self, number, action):
+        person, (before, after) = self.person(number), MOVES[action]
+        if person.status in before:
+            self.run(self.company.lifecycle(person.name, action))
+            person.status = after
+            if action == "deactivate":
+                person.outdate()
+
+    @rule(number=anyone)
+    def delete(self, number):
+        if (person := self.person(number)).status == "deactivated":
+            self.run(self.world.okta_admin("DELETE", f"/users/{self.company.ids[person.name]}"))
+            person.status = "deleted"
+
+    @rule(number=anyone, only_case=st.booleans())
+    def rename(self, number, only_case):
+        if (person := self.person(number)).status == "active":
+            new = person.name.upper() if only_case and person.name.islower() else person.name + "x"
+            self.run(self.company.rename(person.name, new))
+            person.name, person.hand_made = new, False
+            person.outdate()
+
+    @rule(number=anyone)
+    def log_in(self, number):
+        person = self.person(number)
+        if token := self.run(self.company.login(person.name)):
+            person.tokens.append(Token(token))
+
+    @rule(number=st.integers(0, 9))
+    def delete_a_binding_by_hand(self, number):
+        self.run(self.world.sandbox.flush())
+        if ours := self.company.ours():
+            self.run(self.company.delete_binding(ours[number % len(ours)]))
+
+    @rule(number=anyone)
+    def bind_by_hand(self, number):
+        person = self.person(number)
+        self.run(self.world.sandbox.flush())
+        if not person.hand_made and self.company.user(person.name):
+            user = self.company.user_name(person.name)
+            theirs = self.world.rancher.bindings(user=user)
+            if not any(binding.get("roleTemplateName") == "cluster-member" for binding in theirs):
+                self.world.rancher.add_binding("cluster-member", cluster="staging", user=user)
+                person.hand_made = True
+
+    @rule(wanted=grants)
+    def change_config(self, wanted):
+        self.grants = wanted
+        entries = [f"{{groups: [{group}], {PLACES[role]}, {manner}}}" for group, role, manner in wanted]
+        self.run(
+            self.world.push(config(*entries, top="limits: {admin_grants: 1000, people_losing_access: 1000}"))
+        )
+
+    @rule(random=st.randoms(use_true_random=False))
+    def deliver_some_hooks(self, random):
+        self.run(self.world.sandbox.flush())
+        hints, self.queue.in_the_post = self.queue.in_the_post, []
+        for hint in hints:
+            if random.random() < 0.2:
+                self.queue.in_the_post.append(hint)  # late, and perhaps twice
+        delivered = [hint for hint in hints if random.random() < 0.8]
+        random.shuffle(delivered)
+        self.run(self.queue.send(delivered))
+        self.run(self.world.drain())
+
+    @rule(writes=st.integers(1, 3))
+    def crash_soon(self, writes):
+        self.writes_to_crash = writes
+
+    @rule()
+    def poll(self):
+        self.run(self.world.settle("poll"))
+
+    @rule()
+    def sweep(self):
+        self.run(self.world.sweep())
+        for person in self.people:
+            for token in person.tokens:
+                token.seen |= not token.outdated
+
+    def converge(self):
+        for _ in range(2):
+            self.run(self.world.wait(601))
+            self.run(self.world.sweep())
+            if held := self.run(self.world.state.holds.held.all()):
+                assert all("hand-made" in change.reason for hold in held.values() for change in hold.changes)
+                self.run(self.company.approve())
+
+    def roles(self, person, *manners):
+        return {role for group, role, manner in self.grants if group in person.groups and manner in manners}
+
+    def check(self, person, token, *, just_logged_in=False):
+        can = self.company.can(token.value)
+        own = self.roles(person, "bind: first-login", "bind: ahead") | (
+            {HAND_MADE} if person.hand_made else set()
+        )
+        if token.outdated and not token.seen:
+            return  # nothing ever tied this user to the person
+        if token.outdated or person.status != "active":
+            assert can is None
+        elif can is not None or just_logged_in or (token.seen and not self.was_away(person)):
+            # A group that was joined, or joined again, reaches a token only with the next login.
+            through_groups = self.roles(person, "as: group")
+            assert own | (through_groups if just_logged_in else set()) <= can <= own | through_groups
+
+    def was_away(self, person):
+        """A login between a rehire and Heeler's noticing the exit ends with the tokens from before."""
+        return any(token.outdated for token in person.tokens)
+
+    def teardown(self):
+        try:
+            self.writes_to_crash = None
+            if self.people:
+                self.check_the_end()
+        finally:
+            self.run(self.stack.aclose())
+            self.loop.close()
+
+    def check_the_end(self):
+        self.converge()
+        self.run(self.company.assert_settled())
+        for person in self.people:
+            for token in person.tokens:
+                self.check(person, token)
+        active = [person for person in self.people if person.status == "active"]
+        tokens = [Token(self.run(self.company.login(person.name))) for person in active]
+        self.converge()
+        for person, token in zip(active, tokens, strict=True):
+            self.check(person, token, just_logged_in=True)
+        staying = {
+            f"okta_user://{person.name}@example.com"
+            for person in self.people
+            if person.status in ("active", "suspended")
+        }
+        assert {binding.get("userPrincipalName") for binding in self.company.ours()} <= {None, *staying}
+        self.run(self.company.assert_settled())
+
+
+TestLifecycle = Lifecycle.TestCase
+TestLifecycle.settings = settings(
+    max_examples=int(os.environ.get("HEELER_TEST_EXAMPLES", "25")),
+    stateful_step_count=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
