@@ -23,6 +23,7 @@ from heeler.config.fields import (
 from heeler.config.template import PrincipalTemplate, subject_of
 
 RESERVED_NAMES = ("okta", "rancher", "okta-hook", "rancher-hook")
+ACCOUNT_SECRETS = "account-state/"  # followed by an account's name, it holds the password
 MIN_TTL = 600
 
 Bind = Annotated[Literal["first-login", "ahead"], AnyCase]
@@ -46,6 +47,8 @@ def _not_reserved(name: str) -> str:
 def _secret_name(name: str) -> str:
     if not re.fullmatch(r"[\w+=.@-]+(/[\w+=.@-]+)*", name, re.ASCII) or len(name) > 256:
         raise ValueError("a secret's name is up to 256 letters, digits and _+=.@- in parts joined by /")
+    if name.startswith(ACCOUNT_SECRETS):
+        raise ValueError(f"Heeler keeps its own secrets under `{ACCOUNT_SECRETS}`; choose another name")
     return _not_reserved(name)
 
 

@@ -61,6 +61,8 @@ class RancherClient:
         timeout: float = 20,
     ) -> None:
         self.url = credentials.url
+        self.ca_certs = credentials.ca_certs
+        self.ca_certs = credentials.ca_certs
         self._token = credentials.token
         self._tls = trust(credentials.ca_certs)
         self._clock = clock
@@ -139,6 +141,11 @@ class RancherClient:
         query = urlencode({"labelSelector": selector({TOKEN_OWNER_LABEL: user_name})})
         call = Call("DELETE", f"{API}/tokens?{query}", accept=_METADATA_LIST)
         return items_in(call, await self._call(call))
+
+    async def own_user(self) -> str:
+        """The id of the token's user."""
+        users = (await self.request("GET", "/v3/users?me=true")).get("data")
+        return str(users[0]["id"]) if users else ""
 
     async def version(self) -> str:
         """As Rancher writes it, such as `v2.15.0`."""

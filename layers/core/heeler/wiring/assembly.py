@@ -5,6 +5,7 @@ from heeler.engine.kind import Kind
 from heeler.hint import Hint
 from heeler.kinds.context import Context
 from heeler.kinds.events import event_types, okta_hints
+from heeler.kinds.hook import HookKind
 from heeler.okta.system_log import read_events
 
 
@@ -36,6 +37,16 @@ def kinds_of(context: Context) -> list[Kind]:
         from heeler.kinds.access import AccessKind
 
         kinds.append(AccessKind(context))
+    if rancher and rancher.service_accounts is not None:
+        from heeler.kinds.service_accounts.kind import ServiceAccountsKind
+
+        kinds.append(ServiceAccountsKind(context))
+    if context.host.stack:
+        from heeler.kinds.service_accounts.own_token import OwnTokenKind
+
+        kinds.append(OwnTokenKind(context))  # it has a key only while the secret `rancher` exists
+    if topics and context.okta_hook_url:
+        kinds.append(HookKind(context, topics))
     return kinds
 
 

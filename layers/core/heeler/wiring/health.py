@@ -2,19 +2,50 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 from heeler.concurrency import together
 from heeler.engine.controls import InForce
 from heeler.engine.core import Engine
 from heeler.engine.plan import Change, Status
-from heeler.engine.ports import Metrics
+from heeler.engine.ports import Metrics, Table
 from heeler.engine.records import CALM
 from heeler.engine.schedule import poll_shelf
+from heeler.engine.shelf import Shelf
 from heeler.engine.sweep import progress_shelf
+from heeler.errors import Retry
 from heeler.hint import Hint
 from heeler.kinds.events import PUSHED_TYPES
+from heeler.kinds.hook import OKTA_HOOK, RANCHER_HOOK
+from heeler.kinds.service_accounts.keys import days_left
 
 _HOOK_HEAD_START = 10  # seconds; a poll or sweep that is quicker than this has only won a race
+HEARD_EVERY = 60
+
+
+@dataclass(frozen=True)
+class Heard:
+    at: float
+
+
+def heard_shelf(table: Table) -> Shelf[Heard]:
+    return Shelf(table, "hook-heard", Heard)
+
+
+class Hearing:
+    """Notes, once a minute at most, that a hook has delivered. `doctor` tells a silent hook by this."""
+
+    def __init__(self, table: Table) -> None:
+        self._shelf = heard_shelf(table)
+        self._noted = {OKTA_HOOK: 0.0, RANCHER_HOOK: 0.0}
+
+    async def note(self, hints: Sequence[Hint], now: float) -> None:
+        for hook in self._noted.keys() & {hint.source for hint in hints}:
+            if now - self._noted[hook] >= HEARD_EVERY:
+                self._noted[hook] = now
+                with suppress(Retry):
+                    await self._shelf.put(hook, Heard(now))
 
 
 def record_writes(
@@ -30,7 +61,7 @@ def record_writes(
         metrics.record("RancherHookMissed", 1)
 
 
-async def record_state(engine: Engine, in_force: InForce, *, polls: bool) -> None:
+async def record_state(engine: Engine, in_force: InForce, *, polls: bool, interval: float) -> None:
     table, metrics, now = engine.host.table, engine.host.metrics, engine.clock.now()
     exceptions, sweeps, poll = await together(
         engine.records.exceptions(), progress_shelf(table).all(), poll_shelf(table).get("feed")
@@ -41,8 +72,11 @@ async def record_state(engine: Engine, in_force: InForce, *, polls: bool) -> Non
     for status in Status:
         metrics.record("Keys" + status.title().replace("_", ""), counts[status])
     metrics.record("ObserveOnly", not in_force.armed)
+    if (days := await days_left(engine)) is not None:
+        metrics.record("TokenDaysLeft", days, "None")
     if sweeps:
         oldest = min(sweep.finished or sweep.first_began for sweep in sweeps)
         metrics.record("SweepAgeSeconds", now - oldest, "Seconds")
+        metrics.record("SweepLateSeconds", max(0, now - oldest - 2 * interval), "Seconds")
     if polls and poll:
         metrics.record("PollAgeSeconds", now - (poll.caught_up or poll.began), "Seconds")

@@ -29,7 +29,7 @@ class Store:
         clock = context.clock
         self.catalog = Cached(lambda: Catalog.read(self.pages(), context.rancher), clock, _CATALOG_SECONDS)
         self._lists = {scope: Cached(partial(self._list_afresh, scope), clock, 60) for scope in RESOURCES}
-        self._own_user = Cached(self._read_own_user, clock, 3600)
+        self._own_user = Cached(lambda: context.rancher.own_user(), clock, 3600)
         self._duplicated: set[str] = set()  # keys for which Rancher has just refused a duplicate
 
     def pages(self) -> Pages:
@@ -138,6 +138,6 @@ class Store:
             await self._context.clock.sleep(pause)
         return True
 
-    async def _read_own_user(self) -> str:
-        users = (await self._context.rancher.request("GET", "/v3/users?me=true")).get("data")
-        return str(users[0]["id"]) if users else ""
+    async def own_user(self) -> str:
+        """The name of the Rancher user that Heeler calls as."""
+        return await self._own_user.get()

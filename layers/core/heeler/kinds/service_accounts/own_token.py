@@ -1,0 +1,121 @@
+"""Heeler's own Rancher token, which a stack keeps valid whatever the config, the mode or a pause says."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+from pydantic import SecretStr, ValidationError
+
+from heeler.clock import to_iso
+from heeler.engine.kind import Pages
+from heeler.engine.plan import Change, Plan, Status, Urgency
+from heeler.engine.ports import Json
+from heeler.errors import Blocked, Stale
+from heeler.hint import Hint
+from heeler.kinds.context import Context
+from heeler.kinds.roles.diff import Notes
+from heeler.kinds.service_accounts import rotation
+from heeler.kinds.service_accounts.keys import OWN_SECRET, OWN_TOKEN, Order, expiry_memory, orders
+from heeler.kinds.service_accounts.rotation import Current, Leftovers, Terms
+from heeler.rancher.tokens import Session, name_of, release_of, user_of
+from heeler.settings import rancher_credentials, settings_in
+
+_TTL, _OVERLAP = 90 * 86400, 3600
+_SUBJECT = "Heeler's Rancher token"
+_DEAD = (
+    "Rancher does not accept it, and a dead token cannot replace itself. Put a new token with no scope in "
+    f"RANCHER_TOKEN_KEY of the secret `{OWN_SECRET}`"
+)
+
+
+@dataclass(frozen=True)
+class Seen:
+    current: Current | None  # None if Rancher does not accept it
+    order: Order | None = None
+
+
+class OwnTokenKind:
+    name = "own-token"
+    prefixes: tuple[str, ...] = (OWN_TOKEN,)
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        description = f"Heeler's own ({context.config.instance}, stack {context.host.stack})"
+        self._terms = Terms(description, _TTL, _OVERLAP)
+
+    async def route(self, hint: Hint) -> Sequence[str]:
+        return ()
+
+    async def observe(self, key: str, memory: Json) -> Seen | None:
+        if key != OWN_TOKEN or (secret := await self._context.host.secrets.get(OWN_SECRET)) is None:
+            return None
+        if not (session := await self._session(secret)):
+            return Seen(None)
+        name = name_of(session.bearer)
+        token = next((token for token in await session.tokens() if token.name == name), None)
+        if token is None:
+            raise Blocked("Rancher does not list Heeler's own token to it: give its user `user-base`")
+        # One that never expires, or only in years, is replaced as often as the ones that follow it.
+        current = Current(name, token.created, min(token.ttl or _TTL, _TTL), _leftovers(secret))
+        return Seen(current, await orders(self._context.host.table).get(key))
+
+    def plan(self, key: str, observed: Seen | None, now: float) -> Plan:
+        if observed is None:
+            return Plan(key=key)
+        if (current := observed.current) is None:
+            memory = expiry_memory(0, 0)
+            return Plan(key=key, subject=_SUBJECT, status=Status.BLOCKED, message=_DEAD, memory=memory)
+        notes = Notes()
+        changes = rotation.revoking(OWN_SECRET, current, notes, now)
+        if why := rotation.reason(current, observed.order, now):
+            changes.append(rotation.rotating(OWN_SECRET, current.name, why, _TTL, "", observed.order))
+        return Plan(
+            key=key,
+            subject=_SUBJECT,
+            changes=tuple(replace(change, urgency=Urgency.UPKEEP) for change in changes),
+            message="" if why else f"{current.name} will be replaced at {to_iso(current.due)}",
+            due=notes.due,
+            memory=expiry_memory(current.due, current.expires),
+        )
+
+    async def write(self, key: str, change: Change) -> None:
+        context, secrets, old = self._context, self._context.host.secrets, change.before["token"]
+        secret = await secrets.get(OWN_SECRET)
+        session = secret and await self._session(secret)
+        if not (secret and session and name_of(session.bearer) == old):
+            raise Stale(f"the token in the secret `{OWN_SECRET}` has just changed")
+        bearer, leftovers, order = session.bearer, _leftovers(secret), None
+        if change.action == rotation.REVOKE:
+            leftovers = await rotation.revoke(session, old, leftovers, context.clock.now())
+        else:
+            order = await orders(context.host.table).get(key)
+            minted, leftovers = await rotation.successor(context, session, self._terms, old, leftovers, order)
+            bearer = minted.bearer
+        if await secrets.get(OWN_SECRET) != secret:
+            raise Stale(f"someone has just edited the secret `{OWN_SECRET}`")
+        fields = {"RANCHER_TOKEN_KEY": bearer.get_secret_value(), "rotation": leftovers.model_dump()}
+        await secrets.put(OWN_SECRET, SecretStr(orjson.dumps(_fields(secret) | fields).decode()))
+        await rotation.close_order(context, key, order)
+
+    async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Seen]]:
+        seen = await self.observe(OWN_TOKEN, {})
+        return [(OWN_TOKEN, seen)] if seen else []
+
+    async def _session(self, secret: SecretStr) -> Session | None:
+        """With the token that is stored, which may be newer than the one that this process holds."""
+        credentials, rancher = rancher_credentials(settings_in(OWN_SECRET, secret)), self._context.rancher
+        if credentials.url != rancher.url:
+            raise Stale(f"RANCHER_URL in the secret `{OWN_SECRET}` has just changed")
+        user = await user_of(rancher, credentials.token)
+        return Session(rancher, await release_of(rancher), user, credentials.token) if user else None
+
+
+def _fields(secret: SecretStr) -> Json:
+    return dict(orjson.loads(secret.get_secret_value()))
+
+
+def _leftovers(secret: SecretStr) -> Leftovers:
+    try:
+        return Leftovers.model_validate(_fields(secret).get("rotation"))
+    except ValidationError:
+        return Leftovers()

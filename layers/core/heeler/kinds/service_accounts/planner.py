@@ -1,0 +1,231 @@
+"""What to change, so that a service account is as the config says. Pure."""
+
+from dataclasses import replace
+
+from heeler.clock import to_iso
+from heeler.config.model import Config
+from heeler.config.rancher import ServiceAccount, Target
+from heeler.engine.alerts import command
+from heeler.engine.plan import Change, Limit, Plan, Status
+from heeler.engine.ports import Json
+from heeler.errors import Blocked, Retry
+from heeler.kinds.roles.catalog import LOCAL, Unresolved
+from heeler.kinds.roles.diff import UNBIND_STAGE, Diff, Holder, Notes
+from heeler.kinds.roles.rules import Entry, Rules
+from heeler.kinds.service_accounts import rotation
+from heeler.kinds.service_accounts.keys import expiry_memory, last_expiry
+from heeler.kinds.service_accounts.observed import Account, Credentials, LocalUser, SeenToken
+
+CREATE, CLAIM, ENABLE, RETIRE = "create-account", "claim-account", "enable-account", "retire-account"
+SET_PASSWORD, REWRITE = "set-password", "rewrite-secret"
+_BASE_ROLE = Target(global_role="user-base")
+_RETRY_WAIT = 60
+
+
+def declared(config: Config, name: str) -> ServiceAccount | None:
+    return ((config.rancher and config.rancher.service_accounts) or {}).get(name)
+
+
+class Planner:
+    def __init__(self, config: Config, stack: str, seen: Account, now: float) -> None:
+        assert config.rancher is not None
+        self._config, self._stack, self._seen, self._now = config, stack, seen, now
+        self._account = account = declared(config, seen.name)
+        mode = (account and account.mode) or config.rancher.mode or config.mode
+        self._enforce = mode == "enforce"
+        self._notes = Notes()
+        self._memory = last_expiry(seen.memory) if account else {}
+        path = ("rancher", "service_accounts", seen.name, "access")
+        self.entries = [
+            Entry.resolve(
+                target, config.where(*path, index), (target.mode or mode) == "enforce", seen.catalog
+            )
+            for index, target in enumerate((*account.access, _BASE_ROLE) if account else ())
+        ]
+        self.rules = Rules(self.entries, seen.catalog, config.version, self._enforce)
+        # Before the user exists, its roles are planned only to be shown and counted.
+        user = seen.user.name if seen.user else f"<{seen.name}>"
+        self.holder = Holder(config.instance, seen.key, f"local://{user}", user)
+
+    def plan(self) -> Plan:
+        seen, notes, user = self._seen, self._notes, self._seen.user
+        diff = Diff(self.holder, self.rules, self.entries, seen.bindings, seen.memory, self._now)
+        is_ours = user is not None and user.is_marked(self._config.instance, seen.key)
+        changes: list[Change] = []
+        if seen.name.casefold() in map(str.casefold, self._config.protect):
+            notes.add(
+                Status.BLOCKED, f"`protect` lists {seen.name}, so it is not changed; take it off that list"
+            )
+        elif user and user.terminating:
+            notes.add(Status.WAITING, "Rancher is deleting this user")
+            notes.look_again(self._now + 1)
+        elif self._account is None:
+            changes = diff.unbinds(notes) + (
+                [self._retire(user)] if user and is_ours and not user.retired else []
+            )
+        elif user and not is_ours and (objection := self._objection(self._account, user)):
+            notes.add(Status.BLOCKED, f"Rancher has a local user {seen.name} ({user.name}) {objection}")
+        else:
+            changes = self._keep(self._account, diff, is_ours=is_ours)
+        return Plan(
+            key=seen.key,
+            subject=seen.name,
+            changes=tuple(changes),
+            status=notes.status,
+            message=notes.message,
+            due=notes.due,
+            memory=diff.memory | self._memory | ({"user": user.name} if user else {}),
+            managed=len(diff.ours),
+            stack=diff.stack or (user.stack if user and is_ours else ""),
+        )
+
+    def _objection(self, account: ServiceAccount, user: LocalUser) -> str:
+        if self._seen.is_heeler:
+            return "that Heeler itself runs as; give the account another name"
+        if user.is_person:
+            return "that a person signs in as; give the account another name"
+        if user.instance not in ("", self._config.instance) and not user.retired:
+            return f"that the instance `{user.instance}` manages; take it out of that config first"
+        if not account.adopt:
+            return "that Heeler did not make; give the account another name, or add `adopt: true`"
+        return ""
+
+    def _keep(self, account: ServiceAccount, diff: Diff, *, is_ours: bool) -> list[Change]:
+        notes, user, credentials = self._notes, self._seen.user, self._seen.credentials
+        first, last = None, []
+        if isinstance(credentials, Retry):
+            notes.add(Status.RETRYING, str(credentials))
+            notes.look_again(self._now + _RETRY_WAIT)
+        elif isinstance(credentials, Blocked):
+            notes.add(Status.BLOCKED, str(credentials))
+        elif credentials.lacks_password and not credentials.is_kept_here:
+            self._note_missing_password(account)
+        elif user and not user.enabled and not user.retired:
+            notes.add(Status.BLOCKED, f"someone has disabled Rancher user {user.name}; enable it in Rancher")
+            self._memory = expiry_memory(0, 0) if self._memory else {}
+        else:
+            first = self._first_step(credentials, is_ours=is_ours)
+            if first or credentials.is_kept_here:
+                last = self._password(account, credentials) + self._token(account, credentials)
+        if not (is_ours or first):
+            return []
+        binds, unbinds = diff.binds(notes), diff.unbinds(notes)
+        if first is None:
+            return [*binds, *unbinds, *last]
+        later = [replace(change, needs=(*change.needs, first.id)) for change in (*binds, *last)]
+        return [first, *later, *unbinds]
+
+    def _first_step(self, credentials: Credentials, *, is_ours: bool) -> Change | None:
+        """What has to happen to the user before it can have a token."""
+        seen, user = self._seen, self._seen.user
+        if user is None:
+            return self._change(CREATE, f"create the local user {seen.name}")
+        if not is_ours:
+            return self._change(CLAIM, f"adopt the local user {seen.name}, whose tokens are left to expire")
+        if credentials.is_kept_here:
+            return self._change(ENABLE, f"enable {seen.name} again") if user.retired else None
+        if seen.order or user.retired or (self._stack and user.stack in ("", self._stack)):
+            return self._change(CLAIM, f"keep the secrets of {seen.name} here; its tokens are left to expire")
+        place = f"by the stack {user.stack}" if user.stack else "in another `.heeler/` directory"
+        self._notes.add(
+            Status.BLOCKED,
+            f"its token is kept {place}, so it is neither rotated nor revoked from here. Run Heeler there "
+            f"(in CI, keep `.heeler/` between runs), or get a new one with `{command('rotate', seen.name)}`",
+        )
+        self._memory = {}
+        return None
+
+    def _change(self, action: str, summary: str, before: Json | None = None, stage: int = 0) -> Change:
+        user = self._seen.user
+        return Change(
+            action=action,
+            target=self._seen.name,
+            summary=summary,
+            before=before,
+            args=self._user_args() | {"version": user.version if user else ""},
+            enforce=self._enforce,
+            stage=stage,
+            replan=True,
+            undoes=False,
+        )
+
+    def _user_args(self) -> Json:
+        user = self._seen.user
+        return {"user": user.name, "username": user.username, "keeper": user.keeper} if user else {}
+
+    def _retire(self, user: LocalUser) -> Change:
+        change = self._change(RETIRE, f"revoke the tokens of {user.username} and disable it")
+        return replace(
+            change,
+            effect="are disabled in Rancher",
+            limit=Limit.PEOPLE_LOSING_ACCESS,
+            revokes=1,
+            stage=UNBIND_STAGE - 1,  # while it still has `user-base`, which its own tokens need
+            replan=False,
+            read_back=True,
+        )
+
+    def _note_missing_password(self, account: ServiceAccount) -> None:
+        cure = command("rotate", self._seen.name, "--password-stdin")
+        message = f"the secret {account.password_secret} holds no password; store one there, as `{cure}` does"
+        self._notes.add(Status.BLOCKED, message)
+
+    def _password(self, account: ServiceAccount, credentials: Credentials) -> list[Change]:
+        if credentials.lacks_password:
+            self._note_missing_password(account)
+        if self._seen.user is None or (credentials.password_is_set and not credentials.password_differs):
+            return []
+        why = f"{account.password_secret} has changed" if credentials.password_is_set else "it is not known"
+        before = {"serial": credentials.serial, "known": credentials.password_is_set}
+        return [self._change(SET_PASSWORD, f"set the password ({why})", before, UNBIND_STAGE + 1)]
+
+    def _token(self, account: ServiceAccount, credentials: Credentials) -> list[Change]:
+        terms, token, changes = account.token, credentials.token, []
+        if token and token.works:
+            changes = rotation.revoking(terms.secret, token.current, self._notes, self._now)
+        if token:
+            times = (token.current.due, token.current.expires) if token.works else (0, 0)
+            self._memory = expiry_memory(*times)
+        args = self._user_args()
+        try:
+            cluster = self._seen.catalog.cluster_id(terms.cluster) if terms.cluster else ""
+        except Unresolved as problem:
+            where = self._config.where("rancher", "service_accounts", self._seen.name, "token")
+            self._notes.add(Status.BLOCKED, f"{where}: {problem}")
+        else:
+            args["clusters"] = clusters = self._clusters(cluster, token)
+            old = token.current.name if token else ""
+            if why := self._why_replaced(terms.ttl, cluster, credentials):
+                changes.append(
+                    rotation.rotating(terms.secret, old, why, terms.ttl, cluster, self._seen.order)
+                )
+            elif token:
+                self._notes.add(Status.IN_SYNC, f"{old} will be replaced at {to_iso(token.current.due)}")
+                if not token.is_intact or (clusters != token.rotation.clusters and not self.rules.broken):
+                    summary = f"update the kubeconfig in the secret {terms.secret}"
+                    rewrite = self._change(REWRITE, summary, {"token": old}, rotation.ROTATE_STAGE)
+                    changes.append(replace(rewrite, after={"clusters": [name for _, name in clusters]}))
+        return [replace(change, args=args, enforce=self._enforce) for change in changes]
+
+    def _why_replaced(self, ttl: int, cluster: str, credentials: Credentials) -> str:
+        if (token := credentials.token) is None:
+            return "it holds none"
+        if not token.works:
+            return "Rancher no longer accepts the last"
+        if token.rotation.password != credentials.serial:
+            return "the password has changed"
+        if token.cluster != cluster:
+            return "the scope has changed"
+        if token.rotation.asked != ttl:
+            return "the lifetime has changed"
+        return rotation.reason(token.current, self._seen.order, self._now)
+
+    def _clusters(self, scope: str, token: SeenToken | None) -> list[tuple[str, str]]:
+        """The kubeconfig's, with its current context first. A new match of a glob never displaces that."""
+        before = token.rotation.clusters[0][0] if token else ""
+        by_entry = (sorted(entry.roles, key=lambda role: role.cluster != before) for entry in self.entries)
+        ids = [scope] if scope else [role.cluster for roles in by_entry for role in roles if role.cluster]
+        known = self._seen.catalog.clusters
+        names = {cluster: known[cluster].name if cluster in known else cluster for cluster in ids or [LOCAL]}
+        every = list(names.values())
+        return [(cluster, name if every.count(name) == 1 else cluster) for cluster, name in names.items()]

@@ -1,0 +1,150 @@
+"""The rotation that every token follows: mint, prove, publish, keep the old one a while, revoke.
+
+Publishing is one write, of the new token together with the list of those to revoke. Until it is made the
+rotation stays due, and the next try finds what a failed one left behind by the tokens' description.
+"""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from heeler.clock import to_iso
+from heeler.concurrency import each
+from heeler.engine.plan import Change, Urgency
+from heeler.errors import Retry
+from heeler.kinds.context import Context
+from heeler.kinds.roles.diff import Notes, listed
+from heeler.kinds.service_accounts.keys import Order, orders
+from heeler.rancher.tokens import Minted, Session, name_of, works
+
+ROTATE, REVOKE = "rotate-token", "revoke-tokens"
+REVOKE_STAGE, ROTATE_STAGE = 5, 6
+# Secrets Manager may show a write late, so on a stack a young token can be published and look like an orphan.
+_STACK_LAG = 300
+_MOST_PURGES, _MOST_IN_USE = 5, 3
+
+
+class Leftovers(BaseModel):
+    """The tokens that have yet to be revoked. It is stored with the token that replaced them."""
+
+    retiring: dict[str, float] = {}  # when each one's overlap ends
+    purge: bool = False  # all but the current one, at once
+
+    def due(self, now: float) -> list[str]:
+        return sorted(name for name, at in self.retiring.items() if at <= now)
+
+
+class Current(NamedTuple):
+    name: str
+    created: float
+    ttl: float
+    leftovers: Leftovers
+
+    @property
+    def expires(self) -> float:
+        return self.created + self.ttl
+
+    @property
+    def due(self) -> float:
+        return self.created + self.ttl * 2 / 3
+
+
+class Terms(NamedTuple):
+    description: str  # of every token that this keeper mints, and of no other
+    ttl: int
+    overlap: int
+    cluster: str = ""
+
+
+def reason(current: Current, order: Order | None, now: float) -> str:
+    """Why a working token on the right terms is replaced now, if it is."""
+    if order:
+        return "ordered, with no overlap" if order.purge else "ordered"
+    return f"it expires at {to_iso(current.expires)}" if now >= current.due else ""
+
+
+def rotating(secret: str, old: str, why: str, ttl: int, cluster: str, order: Order | None) -> Change:
+    return Change(
+        action=ROTATE,
+        target=secret,
+        summary=f"put a new token in the secret {secret} ({why})",
+        before={"token": old} if old else None,
+        after={"ttl": ttl, "cluster": cluster},
+        enforce=True,
+        urgency=Urgency.OFFBOARDING if order and order.purge else Urgency.ROUTINE,
+        stage=ROTATE_STAGE,
+        replan=True,
+        undoes=False,
+    )
+
+
+def revoking(secret: str, current: Current, notes: Notes, now: float) -> list[Change]:
+    """For a token that works. Also notes when it next needs a look."""
+    leftovers = current.leftovers
+    for at in (current.due, *leftovers.retiring.values()):
+        if at > now:
+            notes.look_again(at)
+    if not (leftovers.purge or leftovers.due(now)):
+        return []
+    which = "every other token" if leftovers.purge else f"the old {listed(leftovers.due(now))}"
+    change = Change(
+        action=REVOKE,
+        target=secret,
+        summary=f"revoke {which}",
+        before={"token": current.name, "old": leftovers.due(now)},
+        enforce=True,
+        urgency=Urgency.OFFBOARDING if leftovers.purge else Urgency.ROUTINE,
+        stage=REVOKE_STAGE,
+        replan=True,
+        undoes=False,
+    )
+    return [change]
+
+
+async def successor(
+    context: Context, session: Session, terms: Terms, old: str, leftovers: Leftovers, order: Order | None
+) -> tuple[Minted, Leftovers]:
+    """A proven token, and what to publish with it. `old` names the one that is published, if any."""
+    now, kept = context.clock.now(), {old, *leftovers.retiring} - {""}
+    ours = [token for token in await session.others() if token.description == terms.description]
+    if not old:
+        # The secret may have been lost, and its readers still hold one of these. Failed tries came later.
+        kept = {token.name for token in sorted(ours, key=lambda token: token.created)[:_MOST_IN_USE]}
+    settled = now - (_STACK_LAG if context.host.stack else 0)
+    orphans = {token.name for token in ours if token.name not in kept and token.created <= settled}
+    await each(map(session.revoke, orphans))
+    minted = await session.mint(terms.description, terms.ttl, terms.cluster)
+    if not await works(context.rancher, minted.bearer, session.user, terms.cluster):
+        raise Retry(f"Rancher does not accept the new {name_of(minted.bearer)}, so it was not published")
+    replaced = kept | {token.name for token in ours} - orphans
+    retiring = dict.fromkeys(sorted(replaced), context.clock.now() + terms.overlap) | leftovers.retiring
+    return minted, Leftovers(retiring=retiring, purge=leftovers.purge or bool(order and order.purge))
+
+
+async def revoke(session: Session, current: str, leftovers: Leftovers, now: float) -> Leftovers:
+    """Revokes what is due, and returns the rest."""
+    if leftovers.purge:
+        await purge(session, spare=current)
+        return Leftovers()
+    due = leftovers.due(now)
+    await each(session.revoke(name) for name in due if name != current)
+    return Leftovers(retiring={name: at for name, at in leftovers.retiring.items() if name not in due})
+
+
+async def purge(session: Session, spare: str = "") -> None:
+    """Lists again until nothing is new, because whoever holds a leaked token can derive more from it."""
+    done = {spare}
+    for _ in range(_MOST_PURGES):
+        if not (names := {token.name for token in await session.others()} - done):
+            return
+        await each(map(session.revoke, names), at_once=16)
+        done |= names
+    raise Retry(f"Someone keeps making tokens for Rancher user {session.user}; disable it in Rancher")
+
+
+async def close_order(context: Context, key: str, order: Order | None) -> None:
+    """An order that has come since this one was read stays."""
+    shelf = orders(context.host.table)
+    row = await context.host.table.get(shelf.partition, key) if order else None
+    if row and shelf.value(row) == order:
+        await context.host.table.delete(shelf.partition, key, row.version)
