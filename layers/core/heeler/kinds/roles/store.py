@@ -1,5 +1,6 @@
 """Reads and writes bindings and users in Rancher."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
@@ -30,6 +31,7 @@ class Store:
         self.catalog = Cached(lambda: Catalog.read(self.pages(), context.rancher), clock, _CATALOG_SECONDS)
         self._lists = {scope: Cached(partial(self._list_afresh, scope), clock, 60) for scope in RESOURCES}
         self._own_user = Cached(lambda: context.rancher.own_user(), clock, 3600)
+        self._sought = Counter[str]()  # the keys, users and principals of the searches under way
         self._duplicated: set[str] = set()  # keys for which Rancher has just refused a duplicate
 
     def pages(self) -> Pages:
@@ -62,18 +64,33 @@ class Store:
     ) -> list[Binding]:
         """Adds every other binding of the holder or of these users. Rancher scans whole lists for this."""
         names, seen = {*users} - {""}, {binding.ref for binding in known}
+        sought = Counter({*names, holder.key, holder.user, holder.principal} - {""})
+        self._sought += sought
+        try:
+            parts = await each(self._lists[scope].fresh() for scope in scopes)
+        finally:
+            self._sought -= sought
         more = [
             binding
-            for part in await each(self._lists[scope].fresh() for scope in scopes)
+            for part in parts
             for binding in part
-            if binding.owner == holder.key or binding.user in names or holder.is_subject_of(binding)
+            if binding.ref not in seen
+            and (binding.owner == holder.key or binding.user in names or holder.is_subject_of(binding))
         ]
-        more = [binding for binding in more if binding.ref not in seen]
         ours = await self.bindings_at(binding.ref for binding in more if binding.owner == holder.key)
         return [*known, *ours, *(binding for binding in more if binding.owner != holder.key)]
 
     async def _list_afresh(self, scope: Scope) -> list[Binding]:
-        return await self.list_bindings(self.pages(), scope)
+        """One pass serves every search that is waiting, and keeps only what they are after."""
+
+        def project(body: Json) -> Binding | None:
+            key = (body["metadata"].get("annotations") or {}).get(KEY_ANNOTATION)
+            subjects = (key, *map(body.get, ("userName", "userPrincipalName", "groupPrincipalName")))
+            return (
+                None if self._sought.keys().isdisjoint(subjects) else Binding.of(scope, body, self._instance)
+            )
+
+        return await read_all(self.pages(), self._context.rancher, RESOURCES[scope], Binding, project)
 
     def scopes_to_search(self, key: str, changes: Iterable[Change]) -> set[Scope]:
         """Where someone else's binding may give a role already. Rancher lets global duplicates through."""
