@@ -24,7 +24,10 @@ class Hint(NamedTuple):
     def decode(cls, text: str) -> "Hint":
         """Raises ValueError for anything but a hint in a format that this release knows."""
         fields = json.loads(text)
-        if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+        found = fields.pop("format", None) if isinstance(fields, dict) else None
+        if isinstance(found, int) and found > FORMAT:
+            raise ValueError(f"queue message has format {found}; this release reads {FORMAT}. Upgrade Heeler")
+        if found != FORMAT:
             raise ValueError(f"not a queue message of format {FORMAT}")
         for name, value in fields.items():
             if name not in cls._fields or not isinstance(value, int | float if name == "at" else str):

@@ -14,12 +14,21 @@ from heeler.engine.shelf import Shelf
 from heeler.errors import HeelerError
 
 QUIET_SECONDS = 24 * 3600
+_LONGEST_TEXT = 8000
+_SENDING_SECONDS = 30  # an alert that is unsent after this long has lost its sender
 log = logging.getLogger("heeler")
 
 
 @dataclass(frozen=True)
 class _Sent:
     at: float
+
+
+@dataclass(frozen=True)
+class _Unsent:
+    at: float
+    title: str
+    text: str
 
 
 def command(*words: str) -> str:
@@ -60,6 +69,7 @@ class Alerts:
         self._host = host
         self._clock = clock
         self._sent = Shelf(host.table, "alert", _Sent)
+        self._unsent = Shelf(host.table, "unsent", _Unsent)
 
     async def is_quiet(self, cause: str) -> bool:
         """Whether an alert with this cause would be dropped."""
@@ -80,11 +90,23 @@ class Alerts:
         run = alert.command or command("status", *filter(None, [key]))
         if self._host.stack and run.startswith("heeler "):
             run += f" --stack {shlex.quote(self._host.stack)}"
+        unsent = _Unsent(now, alert.title, f"{alert.text[:_LONGEST_TEXT]}\nNext: {run}")
+        await self._unsent.put(digest(alert.cause), unsent, now + QUIET_SECONDS)
+        await self._deliver(digest(alert.cause), unsent)
+
+    async def send_unsent(self) -> None:
+        """A cause may never be raised again, so an alert outlives a failed send and a killed sender."""
+        for name, unsent in (await self._unsent.all()).items():
+            if unsent.at < self._clock.now() - _SENDING_SECONDS:
+                await self._deliver(name, unsent)
+
+    async def _deliver(self, name: str, unsent: _Unsent) -> None:
         try:
-            await self._host.notifier.send(alert.title, f"{alert.text}\nNext: {run}")
+            await self._host.notifier.send(unsent.title, unsent.text)
         except HeelerError:
-            log.exception("alert not sent", extra={"cause": alert.cause})
-            await self.rearm(alert.cause)
+            log.exception("alert not sent", extra={"title": unsent.title})
+        else:
+            await self._unsent.delete(name)
 
     async def rearm(self, cause: str) -> None:
         """The cause is over, so the next time is news again."""

@@ -19,26 +19,33 @@ _KEPT = 4
 
 
 @dataclass(frozen=True)
+class Swept:
+    plan: Plan
+    # Of the record that the plan was made from. Once that has changed, a worker knows better than the sweep.
+    version: str | None
+
+
+@dataclass(frozen=True)
 class _Batch:
     config: str
-    plans: list[Plan]
+    keys: list[Swept]
 
 
 class Batches:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._kept: dict[str, dict[str, Plan]] = {}
+        self._kept: dict[str, dict[str, Swept]] = {}
         self._lock = asyncio.Lock()
 
-    async def write(self, name: str, config: str, plans: list[Plan]) -> None:
-        await self._blobs.put(name, orjson.dumps(pack(_Batch(config, plans))))
+    async def write(self, name: str, config: str, keys: list[Swept]) -> None:
+        await self._blobs.put(name, orjson.dumps(pack(_Batch(config, keys))))
 
-    async def read(self, name: str, config: str) -> dict[str, Plan]:
+    async def read(self, name: str, config: str) -> dict[str, Swept]:
         """The batch's plans by key; none if it is gone, or was made under another config."""
         async with self._lock:
             if name not in self._kept:
                 content = await self._blobs.get(name) if name.startswith("sweeps/") else None
                 batch = unpack(_Batch, orjson.loads(content)) if content else _Batch(config, [])
-                plans = {plan.key: plan for plan in batch.plans if batch.config == config}
+                plans = {swept.plan.key: swept for swept in batch.keys if batch.config == config}
                 self._kept = dict([*self._kept.items(), (name, plans)][-_KEPT:])
             return self._kept[name]

@@ -47,7 +47,7 @@ class State:
         self.records = Records(host.table)
         self.controls = ControlStore(host.table)
         self.limits = Limits(host.table, limits)
-        self.holds = Holds(host)
+        self.holds = Holds(host, clock)
         self.journal = Journal(host)
         self.alerts = Alerts(host, clock)
         self.sweep_requests = Shelf(host.table, "sweep-request", SweepRequest)

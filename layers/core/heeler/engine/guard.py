@@ -44,6 +44,12 @@ class Verdict:
         )
         return Hold(self.plan.subject, changes) if changes else None
 
+    @property
+    def keeps_hold(self) -> bool:
+        """Whether a change that a hold or an approval can be about is still to be made."""
+        stops = (self.stopped.get(change.id) for change in self.plan.changes if change.limit or change.hold)
+        return any(stop and stop.status is not Status.DRIFTED for stop in stops)
+
     def outcome(self) -> Stop:
         """The key's status once the allowed changes are made."""
         plan = self.plan
@@ -92,8 +98,11 @@ class Guard:
             stop = stop or next(
                 (verdict.stopped[need] for need in change.needs if need in verdict.stopped), None
             )
-            if not stop and (change.hold or change.limit) and change.fingerprint not in approved:
-                stop = self._gated(change, record, hold)
+            if (change.hold or change.limit) and change.fingerprint not in approved:
+                if stop is None:
+                    stop = self._gated(change, record, hold)
+                elif stop.status is Status.PAUSED:
+                    stop = self._held_by_limit(change, hold) or stop
                 if not stop and change.limit and not self._is_charged(record, change.limit):
                     verdict.to_charge.add(change.limit)
             if stop:
@@ -136,17 +145,21 @@ class Guard:
             return Stop(Status.HELD, change.hold)
         if change.limit is None or self._is_charged(record, change.limit):
             return None
-        # What a limit held stays held when the limit is released for a plan that it was not part of.
-        earlier = next(
-            (held.reason for held in (hold.changes if hold else ()) if held.limit is change.limit), ""
-        )
-        if reason := self.closed.get(change.limit) or earlier:
-            return Stop(Status.HELD, reason)
+        if held := self._held_by_limit(change, hold):
+            return held
         if not self.judged and change.urgency is Urgency.ROUTINE:
             return Stop(
                 Status.WAITING, "a sweep has yet to judge the new config whole", self.now + _UNJUDGED_WAIT
             )
         return None
 
+    def _held_by_limit(self, change: Change, hold: Hold | None) -> Stop | None:
+        if change.limit is None:
+            return None
+        # What a limit held stays held when the limit is released for a plan that it was not part of.
+        earlier = (held.reason for held in (hold.changes if hold else ()) if held.limit is change.limit)
+        reason = self.closed.get(change.limit) or next(earlier, "")
+        return Stop(Status.HELD, reason) if reason else None
+
     def _is_charged(self, record: Record, limit: Limit) -> bool:
-        return limit in record.charged and record.charged[limit] > self.now - WINDOW
+        return record.charged_under == self.config and record.charged.get(limit, 0) > self.now - WINDOW

@@ -67,11 +67,15 @@ class CheckpointedPages:
         """A share of these pages whose names cannot clash with another's."""
         return _Share(self, prefix)
 
+    def _name(self, checkpoint: int) -> str:
+        return f"{self._prefix}{checkpoint:06d}"
+
     async def restore(self) -> None:
         assert self._blobs is not None
         names = await self._blobs.names(self._prefix)
         self._checkpoints = len(names)
-        for content in await each(map(self._blobs.get, names), at_once=8):
+        expected = [self._name(number) for number in range(len(names))]
+        for content in await each(map(self._blobs.get, expected), at_once=8):
             checkpoint = orjson.loads(content) if content else {}
             if checkpoint.get("format") != FORMAT:
                 self._lists = {}  # a list with a gap must not pass for a whole one
@@ -124,7 +128,7 @@ class CheckpointedPages:
                 return
             self._saved_at = self._clock.now()
             content = orjson.dumps({"format": FORMAT, "pages": pages}, default=list)
-            await self._blobs.put(f"{self._prefix}{self._checkpoints:06d}", content)
+            await self._blobs.put(self._name(self._checkpoints), content)
             self._checkpoints += 1
             del self._unsaved[: len(pages)]
 

@@ -129,7 +129,8 @@ class Reconciliation:
             if objection := await engine.limits.charge(limit, now):
                 guard = replace(guard, closed={**guard.closed, limit: objection})
             else:
-                record.charged = {**record.charged, limit: now}
+                earlier = record.charged if record.charged_under == engine.config else {}
+                record.charged, record.charged_under = {**earlier, limit: now}, engine.config
 
     async def _apply(self, verdict: Verdict) -> bool:
         """Makes the allowed changes, and says whether to observe again."""
@@ -219,6 +220,7 @@ class Reconciliation:
         if verdict is not None:
             record.observed_at = self._observed_at
             await self._settle(verdict, outcome, now)
+        record.trigger = self._trigger.encode() if outcome.status is Status.RETRYING else ""
         self._record = with_outcome(record, verdict.plan if verdict else None, outcome, engine.config, now)
         await engine.forward(
             Hint(key, now, "forward", self._trigger.event, self._key, self._trigger.actor)
@@ -237,9 +239,7 @@ class Reconciliation:
             record.has_hold = True
             await engine.holds.held.put(self._key, hold)
             await engine.announce_holds([hold])
-        elif record.has_hold and not any(
-            change.id in verdict.stopped for change in plan.changes if change.limit or change.hold
-        ):
+        elif record.has_hold and not verdict.keeps_hold:
             record.has_hold = False
             await engine.holds.clear(self._key)
         if record.owes_receipt and outcome.status is not Status.RETRYING:

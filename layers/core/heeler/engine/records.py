@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from heeler.concurrency import each
-from heeler.engine.plan import Limit, Status
+from heeler.engine.plan import Limit, Status, digest
 from heeler.engine.ports import Json, Row, Table
 from heeler.engine.shelf import LAST, Shelf
 from heeler.hint import Hint
@@ -28,6 +28,8 @@ class Record:
     owes_receipt: bool = False
     has_hold: bool = False  # a hold or an approval may be stored for it
     charged: dict[Limit, float] = field(default_factory=dict)  # when it last counted against each limit
+    charged_under: str = ""  # the config version; under another it counts again
+    trigger: str = ""  # while it is retrying: the hint that began the work
     repairs: dict[str, list[float]] = field(default_factory=dict)  # recent ones, by fingerprint
     ineffective: dict[str, tuple[float, int]] = field(default_factory=dict)  # attempt -> next try, tries
 
@@ -56,7 +58,8 @@ class Dues:
         self._shelf = Shelf(table, "due", _Due)
 
     def row(self, at: float, hint: Hint) -> Row:
-        return self._shelf.row(f"{math.ceil(at):012d} {hint.key}", _Due(hint.encode()))
+        # Named by the whole hint: two for one key in one second must not replace each other.
+        return self._shelf.row(f"{math.ceil(at):012d} {digest(*hint)}", _Due(hint.encode()))
 
     async def add(self, at: float, hint: Hint) -> None:
         await self._shelf.table.put([self.row(at, hint)])

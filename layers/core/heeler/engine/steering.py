@@ -54,15 +54,18 @@ async def resume(state: State, pattern: str, actor: str) -> list[str]:
 
 async def approve(state: State, plan_id: str, actor: str) -> HeldPlan:
     """Releases what the plan held and is still held unchanged, and returns that."""
-    released = await state.holds.approve(await state.holds.published(plan_id), state.clock.now())
+    released = await state.holds.approve(await state.holds.published(plan_id))
     if not released.holds:
         raise Blocked(f"nothing in plan {plan_id} is held any more; `heeler status` shows what is")
     await note(state, actor, "approve", plan_id, f"approve held changes for {len(released.holds)} keys")
-    for limit in released.limits:
+    rest = await state.holds.pending()
+    # Approving the first key of a runaway must not let the next 25 through unseen.
+    for limit in released.limits - rest.limits:
         await state.limits.reset(limit)
     for cause in hold_causes(released.holds.values()):
         await state.alerts.rearm(cause)
     await look_at(state, sorted(released.holds), actor, f"approve {plan_id}")
+    await state.announce_holds(rest.holds.values())
     return released
 
 

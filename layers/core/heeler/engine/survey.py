@@ -1,18 +1,17 @@
 """Plans every key of one kind from a bulk read, and judges the result whole. It writes nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, replace
 
 from heeler.concurrency import each, together
 from heeler.engine.controls import Controls
 from heeler.engine.core import Engine
 from heeler.engine.guard import Guard, Verdict
-from heeler.engine.holds import Approval, Hold
+from heeler.engine.holds import Hold
 from heeler.engine.kind import Kind, Pages
 from heeler.engine.limits import HANDFUL
-from heeler.engine.limits import Counter as LimitCounter
-from heeler.engine.plan import Limit, Plan
+from heeler.engine.plan import Limit, Plan, Status
 from heeler.engine.records import Loaded, Record
 
 _NO_RECORD = Loaded(Record())
@@ -25,7 +24,9 @@ class Survey:
     began: float
     plans: Iterable[Plan]  # made as they are asked for, so that a large org's need not all be in memory
     records: dict[str, Loaded]
-    closed: dict[Limit, str] = field(default_factory=dict)  # known once `verdicts` has run to its end
+    # Known once `verdicts` has run:
+    holds: dict[str, Hold] = field(default_factory=dict)  # as they were before
+    closed: dict[Limit, str] = field(default_factory=dict)
 
     @classmethod
     async def take(cls, engine: Engine, kind: Kind, pages: Pages, began: float) -> "Survey":
@@ -42,48 +43,56 @@ class Survey:
     def loaded(self, key: str) -> Loaded:
         return self.records.get(key, _NO_RECORD)
 
-    async def verdicts(self, controls: Controls) -> Iterator[Verdict]:
+    async def verdicts(self, controls: Controls) -> AsyncIterator[Verdict]:
         """One for each key. Those that a limit could stop come last, when the totals are known."""
         engine = self.engine
-        holds, approvals, counters = await together(
-            engine.holds.held.all(), engine.holds.approved.all(), engine.limits.counters()
-        )
-        return self._judge(
-            Guard(controls, engine.config, True, engine.clock.now()), holds, approvals, counters
-        )
+        self.holds, approvals = await together(engine.holds.held.all(), engine.holds.approved.all())
+        guard = Guard(controls, engine.config, True, engine.clock.now())
+        # What a pause keeps back is judged too, or resuming would let it through key by key.
+        unpaused = replace(guard, controls=replace(controls, pauses=[]))
 
-    def _judge(
-        self,
-        guard: Guard,
-        holds: dict[str, Hold],
-        approvals: dict[str, Approval],
-        counters: dict[Limit, LimitCounter],
-    ) -> Iterator[Verdict]:
-        def review(plan: Plan) -> Verdict:
-            return guard.review(
-                plan, self.loaded(plan.key).record, holds.get(plan.key), approvals.get(plan.key)
-            )
+        def review(plan: Plan, by: Guard) -> Verdict:
+            key = plan.key
+            return by.review(plan, self.loaded(key).record, self.holds.get(key), approvals.get(key))
 
         limited, managed = [], 0
         for plan in self.plans:
             managed += plan.managed
-            verdict = review(plan)
+            verdict = review(plan, unpaused)
             if verdict.to_charge:
                 limited.append(verdict)
             else:
-                yield verdict
-        totals = Counter(limit for verdict in limited for limit in verdict.to_charge)
+                yield review(plan, guard) if controls.pauses else verdict
+        outdated: set[str] = set()
+        self.closed = await self._objections(limited, managed)
+        if self.closed and (outdated := await self._settled_since(limited)):
+            current = [verdict for verdict in limited if verdict.plan.key not in outdated]
+            self.closed = await self._objections(current, managed)
+        judge = replace(guard, closed=self.closed)
+        for verdict in limited:
+            yield review(verdict.plan, guard if verdict.plan.key in outdated else judge)
+
+    async def _settled_since(self, verdicts: list[Verdict]) -> set[str]:
+        """Lists are read at different moments, so someone who joined between two seems to lose access."""
+        records = await self.engine.records.get_many([verdict.plan.key for verdict in verdicts])
+        return {
+            key
+            for key, record in records.items()
+            if record.observed_at > self.began
+            and (record.status, record.config) == (Status.IN_SYNC, self.engine.config)
+        }
+
+    async def _objections(self, verdicts: list[Verdict], managed: int) -> dict[Limit, str]:
+        limits, now = self.engine.limits, self.engine.clock.now()
+        totals = Counter(limit for verdict in verdicts for limit in verdict.to_charge)
+        counters = await limits.counters() if totals else {}
         objections = {
-            limit: self.engine.limits.objection(limit, counters.get(limit), total, guard.now)
-            for limit, total in totals.items()
+            limit: limits.objection(limit, counters.get(limit), total, now) for limit, total in totals.items()
         }
         losing = Limit.PEOPLE_LOSING_ACCESS
         revoked = sum(
-            change.revokes for verdict in limited for change in verdict.allowed if change.limit is losing
+            change.revokes for verdict in verdicts for change in verdict.allowed if change.limit is losing
         )
         if totals[losing] > HANDFUL and 2 * revoked > managed and not objections[losing]:
             objections[losing] = f"it would remove {revoked} of the {managed} grants that Heeler manages"
-        self.closed = {limit: why for limit, why in objections.items() if why}
-        guard = replace(guard, closed=self.closed)
-        for verdict in limited:
-            yield review(verdict.plan)
+        return {limit: why for limit, why in objections.items() if why}

@@ -35,6 +35,7 @@ class Progress:
     request: str = ""  # the requests that it answers
     phase: Literal["reading", "queueing", "done"] = "done"
     began: float = 0
+    steady_since: float = 0  # when it began, or last went on after a failure
     lease: float = 0  # an invocation is working on it until then
     read: int = 0  # records
     total: int = 0  # keys that differ
@@ -44,6 +45,10 @@ class Progress:
     error: str = ""
     finished: float = 0  # when a sweep last ran to its end
     first_began: float = 0
+
+    def next_due(self, interval: float) -> float:
+        """A large org stretches the interval: at least as long at rest as at work. An outage is no work."""
+        return max(self.began + interval, 2 * self.finished - self.steady_since)
 
 
 def progress_shelf(table: Table) -> Shelf[Progress]:
@@ -72,6 +77,7 @@ class Sweep:
         self._idle = idle
         self._shelf = progress_shelf(engine.host.table)
         self._progress = Progress()
+        self._lease = 0.0
         self._touched = _Touched(feed, engine)
 
     async def advance(self, deadline: float, survey: Survey | None = None) -> None:
@@ -86,11 +92,9 @@ class Sweep:
                 await self._run(deadline - min(_WIND_DOWN, (deadline - self._clock.now()) / 4), survey)
             self._progress.error = ""
         except Superseded:
-            return
-        except OutOfTime:
             pass
         except (Retry, Blocked) as error:
-            await self._failed(error)
+            await self._interrupted(error)
         self._progress.lease = 0
         await self._shelf.update(self._kind.name, self._ours)
 
@@ -110,27 +114,28 @@ class Sweep:
                 and last.phase != "done"
                 and (last.phase == "queueing" or now - last.began < _OLDEST_READ)
             ):
-                return replace(last, lease=deadline)
-            # A large org stretches the interval: at least as long at rest as at work.
-            rested = now >= last.finished + max(
-                self._interval - (last.finished - last.began), last.finished - last.began
-            )
+                return replace(last, lease=deadline, steady_since=now if last.error else last.steady_since)
+            rested = now >= last.next_due(self._interval)
             if not (outdated or rested or request != last.request or last.phase != "done"):
                 return None
             fresh = Progress(secrets.token_hex(6), self._engine.config, request, "reading", lease=deadline)
             return replace(
                 fresh,
                 began=survey.began if survey else now,
+                steady_since=now,
+                statuses=last.statuses,
                 finished=last.finished,
                 first_began=last.first_began,
             )
 
         claimed = await self._shelf.update(self._kind.name, claim)
-        self._progress = claimed or self._progress
+        if claimed:
+            self._progress, self._lease = claimed, claimed.lease
         return claimed is not None
 
     def _ours(self, stored: Progress | None) -> Progress | None:
-        return self._progress if stored and stored.id == self._progress.id else None
+        is_ours = stored and (stored.id, stored.lease) == (self._progress.id, self._lease)
+        return self._progress if is_ours else None
 
     async def _checkpoint(self) -> None:
         if await self._shelf.update(self._kind.name, self._ours) is None:
@@ -144,7 +149,11 @@ class Sweep:
             # Batches are named apart for each try, so that a worker never mixes two tries.
             progress.last_batch = f"{prefix}work-{secrets.token_hex(4)}/"
             tally = Tally(survey or await self._read(f"{prefix}pages/", deadline), progress.last_batch)
-            await tally.run()
+            controls = await self._engine.controls.load(self._clock.now())
+            if controls.in_force is None or controls.in_force.config != self._engine.config:
+                raise Superseded
+            await self._checkpoint()  # whoever has taken over judges it
+            await tally.run(controls)
             progress.phase, progress.total, progress.statuses = "queueing", tally.queued, dict(tally.statuses)
             del tally
             await self._checkpoint()
@@ -176,8 +185,8 @@ class Sweep:
         for name in (name for name in names if name > progress.last_batch):
             plans = await reader.read(name, progress.config)
             keys = list(plans)
-            await self._touched.refresh(progress.began)
             outstanding = await self._until_at_most(batches.SIZE, outstanding, deadline)
+            await self._touched.refresh(progress.began)
             await self._engine.host.queue.send(
                 [
                     Hint(
@@ -193,7 +202,7 @@ class Sweep:
             outstanding += keys
             progress.last_batch, progress.sent = name, progress.sent + len(keys)
             await self._checkpoint()
-            if any(plan.first for plan in plans.values()):
+            if any(swept.plan.first for swept in plans.values()):
                 outstanding = await self._until_at_most(0, outstanding, deadline)
         await self._until_at_most(0, outstanding, deadline)
 
@@ -209,7 +218,10 @@ class Sweep:
             keys = [key for key in keys if key not in records or records[key].handled != self._progress.id]
         return keys
 
-    async def _failed(self, error: Retry | Blocked) -> None:
+    async def _interrupted(self, error: Retry | Blocked) -> None:
+        if isinstance(error, OutOfTime) or (isinstance(error, Retry) and error.after):
+            self._progress.error = ""  # a large org's sweep waits out many a rate limit
+            return
         log.warning("sweep interrupted", extra={"kind": self._kind.name, "error": str(error)})
         self._progress.error = str(error)
         if isinstance(error, Blocked):

@@ -6,9 +6,12 @@ from dataclasses import replace
 
 from heeler.concurrency import each
 from heeler.engine import batches
+from heeler.engine.batches import Swept
+from heeler.engine.controls import Controls
 from heeler.engine.guard import Verdict
-from heeler.engine.holds import HeldPlan, Hold
-from heeler.engine.plan import Alert, Plan, Status, Urgency
+from heeler.engine.holds import Hold
+from heeler.engine.plan import Alert, Status, Urgency
+from heeler.engine.records import Record
 from heeler.engine.report import blocked_alert, with_outcome
 from heeler.engine.survey import Survey
 
@@ -24,23 +27,21 @@ class Tally:
         self._engine = survey.engine
         self._prefix = prefix
         self._batches = batches.Batches(survey.engine.host.blobs)
-        self._filling: dict[int, list[Plan]] = {}
+        self._filling: dict[int, list[Swept]] = {}
         self._pending: list[Awaitable[object]] = []
         self._holds: list[Hold] = []
         self._alerts: dict[str, tuple[Alert, str]] = {}
+        self._after_alerts: list[tuple[str, Record]] = []
         self.batch_names: list[str] = []
         self.statuses: Counter[Status] = Counter()
         self.queued = 0
 
-    async def run(self) -> None:
+    async def run(self, controls: Controls) -> None:
         engine, survey = self._engine, self._survey
         unseen = set(survey.records)
-        for verdict in await survey.verdicts(await engine.controls.load(engine.clock.now())):
+        async for verdict in survey.verdicts(controls):
             unseen.discard(verdict.plan.key)
-            if verdict.allowed:
-                self._enqueue(verdict)
-            else:
-                self._record(verdict)
+            self._take(verdict)
             if len(self._pending) >= _WRITES_AT_ONCE:
                 await self._flush()
         for rank in list(self._filling):
@@ -48,9 +49,14 @@ class Tally:
         self._pending += [self._forget(key) for key in unseen if not self._is_newer(key)]
         await self._flush()
         await self._settle_limits()
-        await engine.controls.mark_judged(survey.kind.name, engine.config)
+        # Unarmed, every change was set aside unjudged.
+        if controls.in_force and controls.in_force.armed:
+            await engine.controls.mark_judged(survey.kind.name, engine.config)
         await engine.announce_holds(self._holds)
         await self._send_alerts()
+        # Only a new status raises an alert, so these are saved once theirs are out.
+        self._pending += [self._save(key, record) for key, record in self._after_alerts]
+        await self._flush()
 
     async def _flush(self) -> None:
         pending, self._pending = self._pending, []
@@ -60,11 +66,24 @@ class Tally:
         """A worker has looked at the key directly since the sweep began, and knows better."""
         return self._survey.loaded(key).record.observed_at > self._survey.began
 
-    def _enqueue(self, verdict: Verdict) -> None:
+    def _take(self, verdict: Verdict) -> None:
+        key = verdict.plan.key
+        old, newer = self._survey.loaded(key), self._is_newer(key)
+        # A retry may be for an event that is newer than the sweep's read, so only a worker may end it.
+        unfinished = old.record.owes_receipt or old.record.status is Status.RETRYING
+        if verdict.allowed or unfinished or (verdict.hold and newer):
+            self._enqueue(verdict, old.version if verdict.allowed else None)
+        else:
+            self.statuses[verdict.outcome().status] += 1
+        # A hold is stored now even if its key is queued, so that the plan which is announced is whole.
+        if not (newer or unfinished) and (verdict.hold or not verdict.allowed):
+            self._record(verdict)
+
+    def _enqueue(self, verdict: Verdict, version: str | None) -> None:
         urgent = any(change.urgency is not Urgency.ROUTINE for change in verdict.allowed)
         limited = any(change.limit for change in verdict.allowed)
         rank = 0 if urgent else 1 if verdict.plan.first else 2 if limited else 3
-        self._filling.setdefault(rank, []).append(verdict.plan)
+        self._filling.setdefault(rank, []).append(Swept(verdict.plan, version))
         self.queued += 1
         if len(self._filling[rank]) == batches.SIZE:
             self._close_batch(rank)
@@ -75,19 +94,12 @@ class Tally:
         self._pending.append(self._batches.write(name, self._engine.config, self._filling.pop(rank)))
 
     def _record(self, verdict: Verdict) -> None:
-        plan, outcome, engine = verdict.plan, verdict.outcome(), self._engine
-        self.statuses[outcome.status] += 1
-        if self._is_newer(plan.key):
-            return
-        old = self._survey.loaded(plan.key)
+        plan, outcome, hold, engine = verdict.plan, verdict.outcome(), verdict.hold, self._engine
+        old, was_held = self._survey.loaded(plan.key), plan.key in self._survey.holds
         new = with_outcome(old.record, plan, outcome, engine.config, engine.clock.now())
         new.memory = plan.memory
-        if hold := verdict.hold:
-            new.has_hold = True
-            self._holds.append(hold)
-            self._pending.append(engine.holds.held.put(plan.key, hold))
-        elif new.has_hold and not plan.changes:
-            new.has_hold = False
+        new.has_hold = hold is not None or (was_held and verdict.keeps_hold)
+        if was_held and not new.has_hold:
             self._pending.append(engine.holds.clear(plan.key))
         alerts = plan.alerts
         if outcome.status is Status.BLOCKED and not alerts:
@@ -95,15 +107,25 @@ class Tally:
         changed = (new.status, new.message) != (old.record.status, old.record.message) or not old.version
         if changed:
             self._alerts |= {alert.cause: (alert, plan.key) for alert in alerts}
-        if changed or replace(new, attempts=old.record.attempts) != old.record:
-            new.attempts = 0
-            self._pending.append(engine.records.save(plan.key, old, new, insist=False))
+        if hold and (changed or hold != self._survey.holds.get(plan.key)):
+            self._pending.append(self._save(plan.key, new, hold))
+            return
+        self._holds += [hold] if hold else []
+        if changed and alerts:
+            self._after_alerts.append((plan.key, new))
+        elif changed or new != old.record:
+            self._pending.append(self._save(plan.key, new))
+
+    async def _save(self, key: str, record: Record, hold: Hold | None = None) -> None:
+        engine, old = self._engine, self._survey.loaded(key)
+        if await engine.records.save(key, old, replace(record, attempts=0), insist=False) and hold:
+            await engine.holds.held.put(key, hold)
+            self._holds.append(hold)
 
     async def _forget(self, key: str) -> None:
-        old = self._survey.loaded(key)
-        if old.record.has_hold:
+        if key in self._survey.holds:
             await self._engine.holds.clear(key)
-        await self._engine.records.forget(key, old)
+        await self._engine.records.forget(key, self._survey.loaded(key))
 
     async def _settle_limits(self) -> None:
         engine = self._engine
@@ -112,7 +134,7 @@ class Tally:
         tripped = {limit for limit, counter in (await engine.limits.counters()).items() if counter.tripped}
         if idle := tripped - self._survey.closed.keys():
             # The cause is gone, as when a bad config was reverted, so there is nothing left to approve.
-            for limit in idle - HeldPlan(await engine.holds.held.all()).limits:
+            for limit in idle - (await engine.holds.pending()).limits:
                 await engine.limits.untrip(limit)
                 await engine.alerts.rearm(f"held {limit}")
 

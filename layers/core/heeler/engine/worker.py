@@ -8,7 +8,9 @@ from heeler.concurrency import each
 from heeler.engine.batches import Batches
 from heeler.engine.core import Engine
 from heeler.engine.kind import Kind
+from heeler.engine.plan import Plan, Status
 from heeler.engine.reconcile import Reconciliation
+from heeler.engine.records import Loaded, Record
 from heeler.errors import Blocked, Retry
 from heeler.hint import Hint
 from heeler.priority import background
@@ -18,6 +20,21 @@ EVENT_SOURCES = ("okta-hook", "rancher-hook", "poll")
 _ROUTE_RETRY, _ROUTE_GIVE_UP = 30, 3600
 
 log = logging.getLogger("heeler")
+
+
+def _is_put_off(hint: Hint, record: Record) -> bool:
+    """Each failure sets a due time. Only the last counts, or an outage would multiply its own retries."""
+    return hint.source == "due" and record.status is Status.RETRYING and hint.at < (record.due or 0)
+
+
+def _trigger(events: list[Hint], orders: list[Hint], record: Record) -> Hint:
+    """A retry goes on in the name of what began the work, and at its priority."""
+    newest = max(events or orders, key=lambda hint: (hint.source not in ("due", "sweep"), hint.at))
+    if not record.trigger:
+        return newest
+    first = Hint.decode(record.trigger)
+    is_same = newest.source == "due" or (bool(events) and newest.event_id == first.event_id)
+    return first if is_same or (newest.source == "sweep" and first.event) else newest
 
 
 class Worker:
@@ -36,8 +53,7 @@ class Worker:
     async def _try(self, key: str, hints: list[Hint]) -> bool:
         try:
             if kind := self._engine.kind_of(key):
-                with background(all(hint.source == "sweep" for hint in hints)):
-                    await self._handle(kind, key, hints)
+                await self._handle(kind, key, hints)
         except Exception:
             log.exception("key failed", extra={"key": key})
             return False
@@ -46,26 +62,35 @@ class Worker:
     async def _handle(self, kind: Kind, key: str, hints: list[Hint]) -> None:
         engine = self._engine
         loaded = await engine.records.load(key)
-        observed_at = loaded.record.observed_at
+        record = loaded.record
         events = [
-            hint for hint in hints if hint.source in EVENT_SOURCES and hint.at >= observed_at - SETTLING
+            hint
+            for hint in hints
+            if hint.source in EVENT_SOURCES and hint.at >= record.observed_at - SETTLING
         ]
         events = await self._route(kind, events)
-        orders = [hint for hint in hints if hint.source not in EVENT_SOURCES]
+        orders = [
+            hint for hint in hints if hint.source not in EVENT_SOURCES and not _is_put_off(hint, record)
+        ]
         if not events and not orders:
             return
-        trigger = max(events or orders, key=lambda hint: hint.at)
-        if not orders and trigger.at <= observed_at:
-            # Probably seen already. One look after it has settled covers it and the rest of its burst.
-            await engine.clock.sleep(max(0, min(SETTLING, trigger.at + SETTLING - engine.clock.now()) + 0.01))
+        if not orders and max(hint.at for hint in events) <= record.observed_at:
+            # Probably seen already. One look after that has settled covers the rest of the burst too.
+            settled = record.observed_at + SETTLING + 0.01
+            await engine.clock.sleep(max(0, min(SETTLING + 0.01, settled - engine.clock.now())))
+        trigger = _trigger(events, orders, record)
         swept = next((hint for hint in orders if hint.source == "sweep"), None)
-        plan = None
-        if swept and observed_at < swept.at:
-            batch, _, touched = swept.detail.partition(" ")
-            plan = (await self._batches.read(batch, engine.config)).get(key)
-            if plan and (touched or len(hints) > 1):
-                plan = replace(plan, changes=())  # its memory still tells a direct read where to look
-        await Reconciliation(engine, kind, trigger, loaded).run(plan, swept.event_id if swept else "")
+        plan = await self._swept_plan(swept, loaded, alone=len(hints) == 1) if swept else None
+        with background(not events and trigger.source == "sweep"):
+            await Reconciliation(engine, kind, trigger, loaded).run(plan, swept.event_id if swept else "")
+
+    async def _swept_plan(self, hint: Hint, loaded: Loaded, *, alone: bool) -> Plan | None:
+        batch, _, touched = hint.detail.partition(" ")
+        swept = (await self._batches.read(batch, self._engine.config)).get(hint.key)
+        if swept is None or swept.version != loaded.version or loaded.record.observed_at >= hint.at:
+            return None
+        # Without its changes, its memory still tells a direct read where to look.
+        return swept.plan if alone and not touched else replace(swept.plan, changes=())
 
     async def _route(self, kind: Kind, hints: list[Hint]) -> list[Hint]:
         """Forwards hints that are about other keys, and returns those about their own."""

@@ -58,6 +58,7 @@ class Heeler:
         self.okta_hook_url = okta_hook_url
         self._interval = sweep_minutes * 60
         self._idle = idle or (lambda: clock.sleep(_WORKER_WAIT))
+        self._hearing = health.Hearing(host.table)
         self._running: Running | None = None
         self._in_force: InForce | None = None
 
@@ -65,7 +66,9 @@ class Heeler:
         await self.clients.close()
 
     def context(self, config: Config) -> Context:
-        return Context(config, self.host, self.clock, self.clients.okta, self.clients.rancher)
+        return Context(
+            config, self.host, self.clock, self.clients.okta, self.clients.rancher, self.okta_hook_url
+        )
 
     def use(self, config: Config) -> Running:
         """Builds the parts for a config, without putting it in force."""
@@ -90,7 +93,10 @@ class Heeler:
 
     async def work(self, hints: Sequence[Hint]) -> set[str]:
         """The worker's job. Returns the keys whose hints must be delivered again."""
-        running = await self.current()
+        running: Running | None
+        running, _ = await together(
+            self.current(), self._hearing.note(hints if self.host.stack else (), self.clock.now())
+        )
         # With no config there is nothing to do, and the first config is swept whole.
         failed = await running.worker.work(hints) if running else set()
         self._record_rate_use()
@@ -105,8 +111,11 @@ class Heeler:
         assert self._in_force is not None
         await self._forget_unmanaged(running.engine)
         await together(
-            health.record_state(running.engine, self._in_force, polls=running.feed is not None),
+            health.record_state(
+                running.engine, self._in_force, polls=running.feed is not None, interval=self._interval
+            ),
             queue_due(running.engine, _LOOKAHEAD if self.host.stack else 0),
+            self.state.alerts.send_unsent(),
             self.poll(running),
             self.sweep(running, deadline),
         )

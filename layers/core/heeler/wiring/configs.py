@@ -1,22 +1,26 @@
 """Which config is in force. Only a valid one ever is, and each version is kept."""
 
+import logging
+
 from heeler.config.model import Config
 from heeler.config.reader import read_config
 from heeler.engine import steering
 from heeler.engine.controls import InForce
 from heeler.engine.core import State
 from heeler.engine.plan import Alert
-from heeler.errors import Blocked
+from heeler.errors import Blocked, Retry
 
 CURRENT = "heeler.yaml"
+
+log = logging.getLogger("heeler")
 
 
 async def push(state: State, content: bytes, actor: str) -> Config:
     """Raises ConfigError before it stores anything."""
     config, blobs = read_config(content), state.host.blobs
+    before = await state.controls.in_force.get("config")
     await blobs.put(f"configs/{config.version}", content)
     await blobs.put(CURRENT, content)
-    before = await state.controls.in_force.get("config")
     if before is None or not before.armed or before.config != config.version:
         await state.controls.in_force.put("config", InForce(config.version, True, state.clock.now()))
         await steering.note(state, actor, "push", config.version, f"put config {config.version} in force")
@@ -25,10 +29,16 @@ async def push(state: State, content: bytes, actor: str) -> Config:
 
 
 async def stored(state: State, in_force: InForce) -> Config:
-    content = await state.host.blobs.get(f"configs/{in_force.config}")
-    if content is None:
-        raise Blocked(f"The config in force ({in_force.config}) is gone from the bucket. Run `heeler push`")
-    return read_config(content)
+    """From either of its two copies, and only if that is still what was put in force."""
+    for name in (f"configs/{in_force.config}", CURRENT):
+        content = await state.host.blobs.get(name)
+        if content is not None and Config.version_of(content) == in_force.config:
+            return read_config(content)
+    text = f"The config in force ({in_force.config}) is gone from the bucket or damaged, so nothing is kept"
+    await state.alerts.send(
+        Alert(f"config lost {in_force.config}", "Heeler has no config", text, "heeler push")
+    )
+    raise Blocked(f"{text}. Run `heeler push`")
 
 
 async def follow_current(state: State) -> bool:
@@ -44,6 +54,9 @@ async def follow_current(state: State) -> bool:
         if before and before.config == Config.version_of(content):
             return True
         version = read_config(content).version
+    except Retry as error:
+        log.warning("config not checked", extra={"error": str(error)})
+        return True
     except Blocked as problem:
         text = f"{problem}\n" + ("The last good config stays in force." if before else "Nothing is in force.")
         await state.alerts.send(

@@ -39,7 +39,7 @@ class Preview:
 
         preview.surveys = [taken for taken in await each(map(survey, engine.kinds)) if taken]
         for taken in preview.surveys:
-            preview.verdicts += await taken.verdicts(controls)
+            preview.verdicts += [verdict async for verdict in taken.verdicts(controls)]
         return preview
 
     @property

@@ -1,0 +1,86 @@
+"""A pause stops writes to the keys that it names, until it ends."""
+
+import pytest
+
+from heeler.engine import steering
+from heeler.errors import Blocked
+from tests.support.engine import holders, pause, staffed
+
+
+async def everyone_moves(company):
+    for name in ("p0", "p1", "s0"):
+        await company.leave(name, "engineering" if name.startswith("p") else "sre")
+    await company.world.sandbox.flush()
+
+
+def bound(company):
+    return holders(company) | holders(company, "cluster-owner")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kept"),
+    [
+        ("person/{p0}", {"p0"}),
+        ("P0@example.com", {"p0"}),
+        ("person/p1@example.com", {"p1"}),
+        ("p?@example.com", {"p0", "p1"}),
+        ("person/*", {"p0", "p1", "s0"}),
+        ("*", {"p0", "p1", "s0"}),
+        ("policy/*", set()),
+    ],
+)
+async def test_work_that_is_already_queued_honours_a_pause(world, company, pattern, kept):
+    await staffed(company, 2, 1)
+    await everyone_moves(company)
+    await pause(world, pattern.format(**company.ids))
+    await world.drain()
+    await world.tick(900)
+    assert bound(company) == kept
+    records = (await world.state.records.exceptions()).values()
+    assert {(r.subject[:2], r.status, "incident" in r.message) for r in records} == {
+        (name, "paused", True) for name in kept
+    }
+
+
+@pytest.mark.parametrize("named", [False, True])
+async def test_offboarding_goes_on_unless_the_pause_names_it(world, company, feed, named):
+    await staffed(company, 1)
+    await pause(world, "*", offboarding=named)
+    world.only(feed)
+    await company.lifecycle("p0", "deactivate")
+    await world.settle(feed)
+    assert (company.is_enabled("p0"), bool(holders(company))) == (named, named)
+
+
+async def test_a_pause_ends_by_itself_with_no_event_or_sweep(world, company):
+    await staffed(company, 2, 1)
+    await pause(world, "*", 600)
+    await everyone_moves(company)
+    await world.drain()
+    await world.wait(590)
+    assert len(bound(company)) == 3
+    await world.wait(11)
+    assert bound(company) == set()
+
+
+async def test_resuming_reconciles_at_once_what_no_other_pause_covers(world, company):
+    await staffed(company, 2, 1)
+    await pause(world, "*")
+    await pause(world, "s0@example.com")
+    await everyone_moves(company)
+    await world.drain()
+    await steering.resume(world.state, "*", "ops")
+    await world.drain()
+    assert bound(company) == {"s0"}
+    with pytest.raises(Blocked, match=r"not paused.*s0@example\.com"):
+        await steering.resume(world.state, "*", "ops")
+
+
+async def test_pausing_and_resuming_need_neither_okta_nor_rancher(world, company):
+    await staffed(company, 1)
+    before = world.traffic.requests()
+    await pause(world, "*")
+    await steering.resume(world.state, "*", "ops")
+    assert world.traffic.requests() == before
+    acts = await world.state.journal.read(key="operator", limit=2)
+    assert [(entry.actor, entry.writes[0].action) for entry in acts] == [("ops", "pause"), ("ops", "resume")]
