@@ -33,7 +33,7 @@ format: .venv/.dev ## Fix what `make lint` can fix
 bench: .venv/.dev ## Run the benchmarks
 	$(BIN)/python -m tests.benchmarks
 
-tools: .venv/.dev ## Install SAM CLI, ministack and kube-apiserver into .tools
+tools: .venv/.dev ## Install the SAM and AWS CLIs, ministack and kube-apiserver into .tools
 	.ci/install-tools
 
 pins: .venv/.dev ## Bring the pin lists in line with pyproject.toml; PIN_FLAGS=--upgrade moves them on
@@ -43,6 +43,7 @@ pins: .venv/.dev ## Bring the pin lists in line with pyproject.toml; PIN_FLAGS=-
 	$(PIN) --python-platform aarch64-manylinux_2_34 --python-version 3.13 pyproject.toml -c requirements/dev.txt \
 		--excludes requirements/not-in-layer.in -o layers/core/requirements.txt
 	$(PIN) --universal --python-version 3.13 requirements/sam.in -o requirements/sam.txt
+	$(PIN) --universal --python-version 3.13 requirements/awscli.in -o requirements/awscli.txt
 	$(PIN) --universal --python-version 3.13 requirements/ministack.in -o requirements/ministack.txt
 
 $(BIN)/pip:

@@ -45,6 +45,12 @@ Parameters:
     Default: 30
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653]
     Description: Days for which logs are kept.
+  HookBaseUrl:
+    Type: String
+    Default: ""
+    AllowedPattern: '|(https://[^ ?#@]*[^ ?#@/]|http://127[.]0[.]0[.]1:[0-9]+)'
+    ConstraintDescription: must be an https address with no slash at its end, or empty
+    Description: Only if a domain or proxy of your own stands in front of the output ApiEndpoint.
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -56,6 +62,7 @@ Parameters:
 
 Conditions:
   HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
+  HasHookBaseUrl: !Not [!Equals [!Ref HookBaseUrl, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 Globals:
@@ -73,7 +80,7 @@ Globals:
         HEELER_QUEUE_URL: !Ref Queue
         HEELER_ALERT_TOPIC_ARN: !Ref AlertTopic
         HEELER_SECRET_PREFIX: !Ref SecretPrefix
-        HEELER_OKTA_HOOK_URL: !Sub ${Api.ApiEndpoint}/okta
+        HEELER_OKTA_HOOK_URL: !If [HasHookBaseUrl, !Sub "${HookBaseUrl}/okta", !Sub "${Api.ApiEndpoint}/okta"]
         HEELER_JOURNAL_DAYS: !Ref JournalDays
         HEELER_SWEEP_MINUTES: !Ref SweepMinutes
         HEELER_OKTA_RATE_PERCENT: !Ref OktaRatePercent
@@ -612,26 +619,11 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-scheduler-stopped
       AlarmDescription: !Sub >-
         No tick has succeeded for 15 minutes. Run: aws logs tail ${SchedulerLogs}
-      Metrics:
-        - {Id: succeeded, Expression: ticks - errors}
-        - Id: ticks
-          ReturnData: false
-          MetricStat:
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: Invocations
-              Dimensions: [{Name: FunctionName, Value: !Ref Scheduler}]
-            Stat: Sum
-            Period: 300
-        - Id: errors
-          ReturnData: false
-          MetricStat:
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: Errors
-              Dimensions: [{Name: FunctionName, Value: !Ref Scheduler}]
-            Stat: Sum
-            Period: 300
+      Namespace: Heeler
+      MetricName: Ticks
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
       EvaluationPeriods: 3
       ComparisonOperator: LessThanThreshold
       Threshold: 1
@@ -661,17 +653,11 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-sweep-age
       AlarmDescription: !Sub >-
         No sweep has finished for two intervals and an hour. Run: heeler backfill --stack ${AWS::StackName}
-      Metrics:
-        - {Id: late, Expression: !Sub "age - 2 * 60 * ${SweepMinutes}"}
-        - Id: age
-          ReturnData: false
-          MetricStat:
-            Metric:
-              Namespace: Heeler
-              MetricName: SweepAgeSeconds
-              Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
-            Stat: Minimum
-            Period: 300
+      Namespace: Heeler
+      MetricName: SweepLateSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Minimum
+      Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 3600
@@ -894,10 +880,12 @@ Resources:
 # `heeler --stack NAME` finds everything through these.
 Outputs:
   StackName: {Value: !Ref AWS::StackName}
-  OktaHookUrl: {Value: !Sub "${Api.ApiEndpoint}/okta"}
+  ApiEndpoint: {Value: !GetAtt Api.ApiEndpoint}
+  OktaHookUrl:
+    Value: !If [HasHookBaseUrl, !Sub "${HookBaseUrl}/okta", !Sub "${Api.ApiEndpoint}/okta"]
   RancherHookBaseUrl:
     Description: The Rancher hook's secret follows this.
-    Value: !Sub ${Api.ApiEndpoint}/rancher/
+    Value: !If [HasHookBaseUrl, !Sub "${HookBaseUrl}/rancher/", !Sub "${Api.ApiEndpoint}/rancher/"]
   AlertTopicArn:
     Description: Give this to AWS's chat integration for alerts in Slack.
     Value: !Ref AlertTopic

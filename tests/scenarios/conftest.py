@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.access import Company
+from tests.support.stack import open_stack
 from tests.support.world import FEEDS, open_world
 
 
@@ -18,3 +19,9 @@ def feed(request):
 @pytest.fixture
 def company(world):
     return Company(world)
+
+
+@pytest.fixture
+async def stack(tmp_path, monkeypatch):
+    async with open_stack(tmp_path, monkeypatch) as stack:
+        yield stack

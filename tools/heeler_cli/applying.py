@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+from heeler.concurrency import together
 from heeler.config.reader import read_config
 from heeler.engine.plan import Status
 from heeler.engine.ports import Json
@@ -11,11 +12,12 @@ from heeler.engine.sweep import progress_shelf
 from heeler.engine.worker import SETTLING
 from heeler.errors import Blocked
 from heeler.hint import Hint
+from heeler.okta.event_hook import stacks_called
 from heeler.wiring import configs
 from heeler.wiring.preview import Preview
 from heeler_cli import outcome
 from heeler_cli.config_file import ConfigFile
-from heeler_cli.connection import Local
+from heeler_cli.connection import Connection, Local
 from heeler_cli.output import counted
 from heeler_cli.planning import Manner, unreadable
 from heeler_cli.progress import counting, progress_bar
@@ -52,7 +54,7 @@ async def apply(local: Local, file: ConfigFile, manner: Manner, *, take_over: bo
     return outcome.report(local, result, as_json=manner.as_json, whole=manner.whole)
 
 
-async def in_force(local: Local) -> ConfigFile:
+async def in_force(local: Connection) -> ConfigFile:
     current = await local.state.controls.in_force.get("config")
     content = current and await local.host.blobs.get(f"configs/{current.config}")
     if not content:
@@ -76,14 +78,22 @@ async def reconcile_now(local: Local, keys: Sequence[str], event: str) -> Json:
 
 
 async def _preview(local: Local, file: ConfigFile, *, take_over: bool) -> Preview:
-    preview = await local.reading(lambda pages: local.heeler.preview(file.config, pages))
-    if preview.stacks and not take_over:
-        stack = min(preview.stacks)
+    reading = local.reading(lambda pages: local.heeler.preview(file.config, pages))
+    results = await together(reading, _hooked_stacks(local, file))
+    preview: Preview = results[0]
+    if (stacks := preview.stacks | results[1]) and not take_over:
+        stack = min(stacks)
         raise Blocked(
             f"The stack {stack} owns the instance `{file.config.instance}`, and would undo changes made from "
             f"here. Use --stack {stack}; if that stack is gone, run `heeler apply --take-over`."
         )
     return preview
+
+
+async def _hooked_stacks(local: Local, file: ConfigFile) -> set[str]:
+    """Okta's users and policies carry no mark, so there the stack's event hook stands for one."""
+    config = file.config
+    return await stacks_called(local.heeler.clients.okta, config.instance) if config.okta else set()
 
 
 async def _work(local: Local, preview: Preview) -> bool:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from heeler.errors import HeelerError
-from heeler_cli.commands import changing, checking, simulating, steering
+from heeler_cli.commands import changing, checking, reviewing, rotating, setting_up, simulating, steering
 from heeler_cli.options import DONE, FAILED, INTERRUPTED
 from heeler_cli.output import Styled, note, say
 
@@ -24,11 +24,16 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "apply": changing.apply,
     "push": changing.push,
     "backfill": changing.backfill,
+    "doctor": setting_up.doctor,
+    "connect": setting_up.connect,
+    "scan": reviewing.scan,
     "status": steering.status,
     "history": steering.history,
     "pause": steering.pause,
     "resume": steering.resume,
     "approve": steering.approve,
+    "rotate": rotating.rotate,
+    "token": rotating.token,
     "sandbox": simulating.sandbox,
 }
 

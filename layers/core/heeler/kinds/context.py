@@ -19,6 +19,7 @@ class Context:
     clock: Clock
     get_okta: Callable[[], OktaClient]
     get_rancher: Callable[[], RancherClient]
+    okta_hook_url: str = ""  # only a stack has one
 
     @property
     def okta(self) -> OktaClient:

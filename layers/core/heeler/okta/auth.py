@@ -42,6 +42,9 @@ class ApiToken:
     async def headers(self, method: str, url: str) -> dict[str, str]:
         return {"Authorization": f"SSWS {self._token.get_secret_value()}"}
 
+    async def scopes(self) -> frozenset[str] | None:
+        return None
+
     def discard(self, rejected: dict[str, str]) -> bool:
         return False
 
@@ -51,6 +54,7 @@ class _AccessToken:
     value: SecretStr
     scheme: str  # Bearer or DPoP
     renew_at: float
+    scopes: frozenset[str]
 
     def header(self) -> str:
         return f"{self.scheme} {self.value.get_secret_value()}"
@@ -68,12 +72,19 @@ class ServiceApp:
         self._prover: _Signer | None = None  # set once Okta has asked for DPoP
         self._nonce = ""
 
-    async def headers(self, method: str, url: str) -> dict[str, str]:
+    async def _current(self) -> _AccessToken:
         token = self._token
         if token is None or token.renew_at <= self._clock.now():
             if self._fetching is None or self._fetching.done():
                 self._fetching = asyncio.create_task(self._fetch())
             token = await asyncio.shield(self._fetching)
+        return token
+
+    async def scopes(self) -> frozenset[str] | None:
+        return (await self._current()).scopes
+
+    async def headers(self, method: str, url: str) -> dict[str, str]:
+        token = await self._current()
         headers = {"Authorization": token.header()}
         if token.scheme == "DPoP":
             token_hash = hashlib.sha256(token.value.get_secret_value().encode()).digest()
@@ -104,6 +115,7 @@ class ServiceApp:
             SecretStr(reply.text("access_token")),
             "DPoP" if reply.text("token_type").lower() == "dpop" else "Bearer",
             self._clock.now() + life - min(_RENEW_EARLY, life / 2),
+            frozenset(reply.text("scope").split()),
         )
         return self._token
 

@@ -71,6 +71,10 @@ class OktaClient:
         """The fullest that any rate bucket has been since the last call, in percent."""
         return self._pacer.peak_use()
 
+    async def scopes(self) -> frozenset[str] | None:
+        """Those that a service app holds. An API token has none, and is bound only by its user's role."""
+        return await self._auth.scopes()
+
     async def org_id(self) -> str:
         if not self._org_id:
             self._org_id = (await self._read(self.url + _ORGANIZATION)).text("id")

@@ -5,6 +5,7 @@ own creates match nothing here.
 """
 
 import base64
+import re
 from typing import Any
 
 Json = dict[str, Any]
@@ -21,6 +22,11 @@ _ENABLED_CHANGED = (
     "(has(object.enabled) && object.enabled == false) != "
     "(has(oldObject.enabled) && oldObject.enabled == false)"
 )
+
+
+def object_name(instance: str) -> str:
+    """A label may hold capitals and underscores, and an object's name may not."""
+    return "heeler-" + re.sub("[._]", "-", instance.lower())
 
 
 def webhook_configuration(url: str, instance: str, *, ca_bundle: str | None = None) -> Json:
@@ -48,7 +54,7 @@ def webhook_configuration(url: str, instance: str, *, ca_bundle: str | None = No
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": f"heeler-{instance}", "labels": dict(ours)},
+        "metadata": {"name": object_name(instance), "labels": dict(ours)},
         "webhooks": [
             webhook("logins", ["userattributes"], ["CREATE", "UPDATE"], matchConditions=new_login),
             webhook("users", ["users"], ["UPDATE"], matchConditions=enabled_changed),

@@ -4,6 +4,7 @@ from heeler.config.model import Config
 from heeler.engine.pages import CheckpointedPages
 from heeler.engine.ports import Json
 from heeler.errors import Blocked
+from heeler.wiring import connect
 from heeler.wiring.app import Heeler
 
 
@@ -16,6 +17,18 @@ async def answer(
     match question.get("ask"):
         case "plan":
             return (await heeler.preview(_required(config), pages)).as_json()
+        case "scan":
+            from heeler.views.scan import scan
+
+            return await scan(heeler.context(config or Config()), pages)
+        case "doctor":
+            from heeler.wiring.doctor import examine
+
+            return await examine(heeler, config, pages)
+        case "rancher":
+            return await connect.describe_rancher(heeler, _required(config), question["without"], pages)
+        case "okta-hook":
+            return await connect.register_okta_hook(heeler, _required(config))
         case unknown:
             raise Blocked(f"This stack does not know `{unknown}`. Deploy the release that the CLI is from.")
 

@@ -46,7 +46,11 @@ class Handlers:
         return {"batchItemFailures": [{"itemIdentifier": message_id} for message_id in failed]}
 
     def tick(self, event: object, context: LambdaContext) -> None:
-        self._run(self._heeler.tick(self._deadline(context)), context)
+        async def counted() -> None:
+            await self._heeler.tick(self._deadline(context))
+            self._metrics.record("Ticks", 1)
+
+        self._run(counted(), context)
 
     def backfill(self, event: object, context: LambdaContext) -> Json:
         if not isinstance(event, dict):

@@ -1,0 +1,178 @@
+"""The key `okta-hook`: once `heeler connect` has made the stack's event hook, the stack keeps it working."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import SecretStr
+
+from heeler.concurrency import together
+from heeler.engine.kind import Pages
+from heeler.engine.plan import Change, Plan, Urgency, digest
+from heeler.engine.ports import Host, Json, Table
+from heeler.engine.shelf import Shelf
+from heeler.errors import Blocked, Retry
+from heeler.hint import Hint
+from heeler.kinds.context import Context
+from heeler.kinds.events import PUSHED_TYPES, event_types
+from heeler.okta.client import OktaClient, path
+from heeler.okta.event_hook import HOOKS, hook_definition, hook_description, hook_name
+
+# Each names a hook's secret, and the source of its hints.
+OKTA_HOOK, RANCHER_HOOK = "okta-hook", "rancher-hook"
+_MOST_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Connected:
+    at: float
+    kept: bool = False  # the stack's own credential can repair it
+
+
+def connected_shelf(table: Table) -> Shelf[Connected]:
+    return Shelf(table, "hook", Connected)
+
+
+@dataclass(frozen=True)
+class EventHook:
+    """The hook as it should be."""
+
+    instance: str
+    stack: str
+    url: str
+    secret: SecretStr
+    types: Sequence[str]
+
+    @classmethod
+    async def of(cls, host: Host, url: str, instance: str, topics: frozenset[str]) -> "EventHook":
+        if (secret := await host.secrets.get(OKTA_HOOK)) is None:
+            raise Blocked(
+                f"The stack's secret `{OKTA_HOOK}` is gone. Create it again, with 48 random letters"
+            )
+        return cls(instance, host.stack, url, secret, sorted(PUSHED_TYPES.intersection(event_types(topics))))
+
+    async def find(self, okta: OktaClient) -> Json | None:
+        """By name, or else by address, so that a renamed hook is not made twice."""
+        hooks = await okta.list(HOOKS)
+        named = [hook for hook in hooks if hook["name"] == hook_name(self.instance)]
+        return next(iter(named or [hook for hook in hooks if _settings(hook)["url"] == self.url]), None)
+
+    def differences(self, live: Json) -> list[str]:
+        wanted = _settings(self._body())
+        return [name for name, value in _settings(live).items() if value != wanted[name]]
+
+    def next_step(self, live: Json | None, *, knows_secret: bool) -> Change | None:
+        """One at a time, since each write decides whether Okta wants the hook verified again."""
+        wanted = _settings(self._body())
+        if live is None:
+            return self._change("create", "create the event hook", "", None, wanted)
+        differing = self.differences(live)
+        if differing or not knows_secret:
+            summary = f"set the event hook's {', '.join(differing or ['secret'])}"
+            return self._change("update", summary, live["id"], _settings(live), wanted)
+        if live["status"] != "ACTIVE":
+            return self._change("activate", "activate the event hook", live["id"], live["status"], "ACTIVE")
+        if not is_verified(live):
+            return self._change("verify", "verify the event hook", live["id"], "UNVERIFIED", "VERIFIED")
+        return None
+
+    async def write(self, okta: OktaClient, change: Change) -> None:
+        if change.action == "create":
+            await okta.write("POST", HOOKS, self._body())
+        elif change.action == "update":
+            await okta.write("PUT", HOOKS + path(change.args["id"]), self._body())
+        else:
+            await okta.write("POST", HOOKS + path(change.args["id"], "lifecycle", change.action))
+
+    async def register(self, okta: OktaClient) -> None:
+        """For `connect`. It always sends the secret, which is the one thing that cannot be compared."""
+        for step in range(_MOST_STEPS):
+            if not (change := self.next_step(await self.find(okta), knows_secret=step > 0)):
+                return
+            await self.write(okta, change)
+        raise Retry("Okta's event hook keeps changing. Check that no other stack has this `instance`")
+
+    def _body(self) -> Json:
+        # Okta never shows the secret, so a fingerprint of it is how a new one is noticed.
+        description = hook_description(self.stack, digest(self.secret.get_secret_value())[:8])
+        return hook_definition(self.instance, self.url, self.secret, self.types) | {
+            "description": description
+        }
+
+    def _change(self, action: str, summary: str, hook_id: str, before: object, after: object) -> Change:
+        return Change(
+            action=action,
+            target=hook_name(self.instance),
+            summary=summary,
+            before=before,
+            after=after,
+            args={"id": hook_id},
+            enforce=True,
+            urgency=Urgency.UPKEEP,
+            replan=True,
+            alert=action != "verify",
+        )
+
+
+def is_verified(hook: Json) -> bool:
+    return hook.get("verificationStatus") == "VERIFIED"
+
+
+def _settings(hook: Json) -> Json:
+    """What is compared and journalled. A custom header's value may be someone's secret, so it is left out."""
+    config = hook["channel"]["config"]
+    return {
+        "name": hook["name"],
+        "description": hook.get("description"),
+        "url": config["uri"],
+        "header": (config.get("authScheme") or {}).get("key"),
+        "events": sorted(hook["events"]["items"]),
+        "filter": (hook["events"].get("filter") or {}).get("eventFilterMap") or None,
+    }
+
+
+class Observed(NamedTuple):
+    wanted: EventHook
+    live: Json | None
+    sent_secret: bool  # since the hook was last seen verified
+
+
+class HookKind:
+    name = "hook"
+    prefixes: tuple[str, ...] = (OKTA_HOOK,)
+
+    def __init__(self, context: Context, topics: frozenset[str]) -> None:
+        self._context = context
+        self._topics = topics
+
+    async def route(self, hint: Hint) -> Sequence[str]:
+        return [OKTA_HOOK]
+
+    async def observe(self, key: str, memory: Json) -> Observed | None:
+        connected, wanted = await together(
+            connected_shelf(self._context.host.table).get(OKTA_HOOK), self._wanted()
+        )
+        if not (connected and connected.kept):
+            return None
+        return Observed(wanted, await wanted.find(self._context.okta), bool(memory.get("sent secret")))
+
+    def plan(self, key: str, observed: Observed | None, now: float) -> Plan:
+        if observed is None:
+            return Plan(key=key)
+        # An edited secret shows only as a hook that is no longer verified.
+        verified = observed.live is not None and is_verified(observed.live)
+        change = observed.wanted.next_step(observed.live, knows_secret=verified or observed.sent_secret)
+        memory = {"sent secret": True} if observed.sent_secret and not verified else {}
+        return Plan(key=key, changes=(change,) if change else (), memory=memory)
+
+    async def write(self, key: str, change: Change) -> Json | None:
+        await (await self._wanted()).write(self._context.okta, change)
+        return {"sent secret": True} if change.action in ("create", "update") else None
+
+    async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Observed]]:
+        observed = await self.observe(OKTA_HOOK, memories.get(OKTA_HOOK, {}))
+        return [(OKTA_HOOK, observed)] if observed else []
+
+    async def _wanted(self) -> EventHook:
+        context = self._context
+        return await EventHook.of(context.host, context.okta_hook_url, context.config.instance, self._topics)
