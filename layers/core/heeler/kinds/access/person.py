@@ -60,6 +60,11 @@ class PersonPlanner:
         # Those that they signed in as before a rename.
         self._former = [one for one in self._own if one is not self._current and self._okta.principal]
 
+    @property
+    def usurped(self) -> str:
+        """Why the user that they would sign in as is someone else's, or "" if it is theirs."""
+        return self._usurped
+
     def plan(self) -> Plan:
         if other := self._other_org():
             message = f"their access was granted from the Okta org {other}; see `heeler status {GRANTS}`"

@@ -1,10 +1,11 @@
 """Okta's people and Rancher's users and bindings, read in bulk: a sweep's input, and every report's."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from sys import intern
-from typing import Any
+from typing import Any, TypeVar
 
 from heeler.concurrency import each, together
 from heeler.config.rancher import RancherSection
@@ -19,10 +20,11 @@ from heeler.kinds.context import Context
 from heeler.kinds.roles.catalog import Catalog, Named, as_records, read_all
 from heeler.kinds.roles.objects import RESOURCES, Binding, Login, User
 from heeler.kinds.roles.store import Store
-from heeler.okta.client import path
+from heeler.okta.client import OktaClient, path
 from heeler.rancher.client import TOKEN_OWNER_LABEL
 
 _GROUPS_AT_ONCE = 15
+T = TypeVar("T")
 
 
 @dataclass
@@ -44,12 +46,24 @@ class SnapshotReader:
     def __init__(self, context: Context, section: RancherSection, pages: Pages) -> None:
         self._context, self._section, self._pages = context, section, pages
         self._store = Store(context)
-        self._okta, self._rancher = context.okta, context.rancher
+        self._rancher = context.rancher
+
+    @property
+    def _okta(self) -> OktaClient:
+        return self._context.okta
+
+    async def _part(self, name: str, read: Callable[[], Awaitable[T]], empty: T) -> T:
+        """A sweep needs every part. A view, which changes nothing, overrides this to go on with `empty`."""
+        return await read()
 
     async def read(self, memory: Json, *, every_cached_group: bool = False) -> Snapshot:
         """`memory` is that of the key `grants`. Members are read only of the groups that can give access."""
         (people, logins, tokens), rest = await together(
-            together(self._people(), self._logins(), self._tokens()),
+            together(
+                self._part("people", self._people, {}),
+                self._part("logins", self._logins, {}),
+                self._part("tokens", self._tokens, None),
+            ),
             self._the_rest(memory, every_cached_group),
         )
         names, groups, members, group_ids, users, bindings, catalog, door = rest
@@ -57,7 +71,7 @@ class SnapshotReader:
             self._resolve_users(names, people)
         grants = Grants(self._context.config, self._section, Directory(names.memory), catalog, door)
         members |= {group.id: list(people) for group in groups.values() if group.context == EVERYONE}
-        app_users = await self._app_users(grants, people, members)
+        app_users = await self._part("app", partial(self._app_users, grants, people, members), None)
         return Snapshot(
             grants, names, people, groups, members, group_ids, app_users, users, logins, bindings, tokens
         )
@@ -66,12 +80,12 @@ class SnapshotReader:
         """All that does not wait for the list of people, which is the longest."""
         pages, section, store = self._pages, self._section, self._store
         org, groups, catalog, door, users, *parts = await together(
-            self._okta.org_id(),
-            read_groups(pages, self._okta),
-            Catalog.read(pages, self._rancher),
+            self._part("people", lambda: self._okta.org_id(), ""),
+            self._part("groups", lambda: read_groups(pages, self._okta), []),
+            self._part("roles", partial(Catalog.read, pages, self._rancher), Catalog({}, {}, {}, {})),
             Door.read(self._rancher, section.principal.provider),
             store.list_users(pages),
-            *(store.list_bindings(pages, scope) for scope in RESOURCES),
+            *(self._part("bindings", partial(store.list_bindings, pages, scope), []) for scope in RESOURCES),
         )
         if not users:
             raise Retry("Rancher listed no users, not even Heeler's own")
@@ -82,7 +96,11 @@ class SnapshotReader:
             return names, by_id, {}, {}, users, bindings, catalog, door
         names.groups(section, groups)
         cached = (
-            {name for login in (await self._logins()).values() for name in login.groups}
+            {
+                name
+                for login in (await self._part("logins", self._logins, {})).values()
+                for name in login.groups
+            }
             if every_cached_group
             else set()
         )
@@ -90,9 +108,11 @@ class SnapshotReader:
         named = {pin for key, pin in names.memory.items() if key.startswith("pin group ")}
         needed = named.union(*group_ids.values())
         members, _ = await together(
-            self._members(needed, by_id), resolve_app(pages, self._okta, section, names)
+            self._part("groups", partial(self._members, needed, by_id), {}),
+            self._part("app", lambda: resolve_app(pages, self._okta, section, names), None),
         )
-        members |= await self._members(set(names.memory.get("app groups", ())) - needed, by_id)
+        of_app = set(names.memory.get("app groups", ())) - needed
+        members |= await self._part("groups", partial(self._members, of_app, by_id), {})
         return names, by_id, members, group_ids, users, bindings, catalog, door
 
     def _relate_groups(
@@ -121,19 +141,19 @@ class SnapshotReader:
         names.memory["admitting"] = sorted({group for name in admitting for group in ids.get(name, ())})
         return ids
 
-    async def _people(self) -> dict[str, OktaUser]:
-        def project(body: Json) -> OktaUser:
-            return OktaUser.of(body, self._section.principal)
+    def _person(self, body: Json) -> OktaUser:
+        return OktaUser.of(body, self._section.principal)
 
+    async def _people(self) -> dict[str, OktaUser]:
         # The bare list leaves out the deactivated. Someone who is in both was changed meanwhile.
         present, deactivated = await together(
-            read_okta(self._pages, self._okta, "/users", {"limit": 200}, project),
+            read_okta(self._pages, self._okta, "/users", {"limit": 200}, self._person),
             read_okta(
                 self._pages,
                 self._okta,
                 "/users",
                 {"limit": 200, "filter": f'status eq "{DEACTIVATED}"'},
-                project,
+                self._person,
             ),
         )
         if not present:

@@ -15,6 +15,7 @@ OKTA_ORG = "heeler/okta-org"
 STACK = "heeler/stack"
 DISABLED_BY, DISABLED_BECAUSE, DISABLED_AT = (f"heeler/disabled-{part}" for part in ("by", "because", "at"))
 _INHERITED = "authz.management.cattle.io/grb-owner"
+_FIRST_ADMIN = "authz.management.cattle.io/bootstrapping"
 
 Scope = Literal["cluster", "project", "global"]
 RESOURCES: dict[Scope, str] = {
@@ -51,6 +52,8 @@ class Binding(NamedTuple):
     terminating: bool
     inherited: bool  # Rancher derives it from a global role
     uid: str = ""  # only from a direct read, which is what a removal rests on
+    first_admin: bool = False
+    instance: str = ""  # of any Heeler that has labelled it
 
     @classmethod
     def of(cls, scope: Scope, body: Json, instance: str) -> "Binding":
@@ -73,6 +76,8 @@ class Binding(NamedTuple):
             intern(metadata.get("creationTimestamp") or ""),
             "deletionTimestamp" in metadata,
             _INHERITED in labels,
+            first_admin=_FIRST_ADMIN in labels,
+            instance=intern(labels.get(INSTANCE, "")),
         )
 
     @property

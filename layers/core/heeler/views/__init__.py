@@ -1,0 +1,1 @@
+"""`scan`, `explain`, `report` and `import`: views, as JSON, of the snapshot that a sweep reads."""

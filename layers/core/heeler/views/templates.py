@@ -1,0 +1,49 @@
+"""Works out the `principal` and `group_principal` templates from the principals that Rancher has. Pure."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from heeler.config.template import PrincipalTemplate
+from heeler.kinds.access.snapshot import Snapshot
+
+_DN = re.compile(r"(\w+=)((?:[^\\,]|\\.)+)(,.+)")
+_LIKELIEST = ("login", "name", "id", "profile.email")  # settles a tie
+
+Fields = Mapping[str, object]
+
+
+def guess_templates(snapshot: Snapshot, people: Iterable[Fields]) -> tuple[str, str]:
+    """`people` has each Okta user's values, by a template's names for them."""
+    users = [name for user in snapshot.users for name in user.principals]
+    principal = _best(users, people, "user") or "okta_user://{login}"
+    provider = PrincipalTemplate(principal).provider
+    seen = {name for login in snapshot.logins.values() for name in login.groups}
+    seen |= {binding.principal for binding in snapshot.bindings if binding.is_group}
+    groups = ({"name": group.name, "id": group.id} for group in snapshot.groups.values())
+    theirs = [name for name in seen if name.startswith(f"{provider}_")]
+    return principal, _best(theirs, groups, "group") or "okta_group://{name}"
+
+
+def _best(principals: Iterable[str], candidates: Iterable[Fields], subject: str) -> str | None:
+    """The template that yields the most of these principals."""
+    frames: dict[str, set[tuple[str, str]]] = {}  # what stands before and after each value
+    for principal in principals:
+        scheme, _, name = principal.partition("://")
+        if scheme.endswith(f"_{subject}"):
+            frames.setdefault(name, set()).add((f"{scheme}://", ""))
+            if dn := _DN.fullmatch(name):
+                frames.setdefault(dn[2], set()).add((f"{scheme}://{dn[1]}", dn[3]))
+    matches: dict[tuple[str, str, str], set[str]] = {}
+    for fields in candidates:
+        for field, value in fields.items():
+            for before, after in frames.get(str(value), ()):
+                matches.setdefault((before, field, after), set()).add(str(value))
+
+    def rank(parts: tuple[str, str, str]) -> tuple[object, ...]:
+        return -len(matches[parts]), (*_LIKELIEST, parts[1]).index(parts[1]), parts
+
+    for before, field, after in sorted(matches, key=rank):
+        with suppress(ValueError):  # a provider or an attribute that a config cannot name
+            return PrincipalTemplate(f"{before}{{{field}}}{after}").text
+    return None

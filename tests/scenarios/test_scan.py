@@ -1,0 +1,173 @@
+"""`heeler scan`, by default with no config and the read-only role."""
+
+import pytest
+
+from heeler.rancher.role import Feature
+from tests.support.access import config
+from tests.support.cli import Cli
+from tests.support.messy_org import furnish, person
+from tests.support.world import open_world
+
+DAY = 86_400
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, world):
+    world.sandbox.set_features([Feature.SCAN])
+    return Cli(tmp_path, monkeypatch, world)
+
+
+async def found(cli):
+    scan = (await cli("scan", "--json")).json
+    return {finding["check"]: [item["name"] for item in finding["items"]] for finding in scan["findings"]}
+
+
+async def test_a_tidy_org_has_no_findings_and_nothing_is_written(cli, world):
+    person(world, "ada", world.okta.add_group("sre"), cached=["sre"], roles=[("admin", "")])
+    person(world, "gone", status="DEPROVISIONED", enabled=False)
+
+    result = await cli("scan")
+
+    assert (result.status, world.write_count) == (0, 0)
+    assert "0 findings, 12 checks clean." in result.out
+    assert list(cli.directory.iterdir()) == []
+
+
+async def test_leavers_are_counted_with_their_roles_and_with_tokens_where_those_can_be_listed(cli, world):
+    world.rancher.add_binding("cluster-owner", cluster="staging", group="okta_group://sre")
+    world.okta.add_group("sre")
+    world.rancher.add_token(person(world, "a", status="DEPROVISIONED", roles=[("cluster-owner", "prod")]))
+    person(world, "b", status="DEPROVISIONED", cached=["sre"])
+    person(world, "c", status="DEPROVISIONED")
+    title = "3 people who left Okta are still enabled in Rancher, 2 as cluster owners"
+
+    blind = await cli("scan")
+    world.sandbox.set_features([Feature.TOKENS])
+    seeing = await cli("scan")
+
+    assert (blind.status, seeing.status) == (2, 2)
+    assert f"{title}\n" in blind.out and "tokens unknown" in blind.out and "0 tokens" not in blind.out
+    assert f"{title}, with 1 token\n" in seeing.out
+
+
+async def test_each_risk_is_found_once_and_under_its_own_name(cli, world):
+    okta, rancher = world.okta, world.rancher
+    okta.add_user("reused@example.com")
+    world.clock.advance(-91 * DAY)
+    person(world, "dormant", roles=[("admin", "")])
+    rancher.add_user("okta_user://reused@example.com")
+    world.clock.advance(91 * DAY)
+    okta.add_group("sre")
+    person(world, "active", roles=[("admin", "")])
+    person(world, "new", roles=[("admin", "")], logged_in=False)
+    person(world, "mover", cached=["sre"])
+    person(world, "away", status="SUSPENDED")
+    rancher.add_user("okta_user://Mover@example.com")
+    rancher.add_user("okta_user://who@example.com")
+    for subject in (
+        {"user": "u-gone"},
+        {"group": "okta_user://a@example.com"},
+        {"group": "okta_group://SRE"},
+    ):
+        rancher.add_binding("cluster-member", cluster="prod", **subject)
+    rancher.set_setting("auth-token-max-ttl-minutes", "0")
+
+    assert await found(cli) == {
+        "suspended": ["away@example.com"],
+        "reused_principals": ["reused@example.com"],
+        "stale_groups": ["mover@example.com"],
+        "strangers": ["okta_user://who@example.com"],
+        "case_twins": ["okta_user://Mover@example.com"],
+        "dormant_admins": ["dormant@example.com"],
+        "endless_tokens": ["auth-token-max-ttl-minutes"],
+        "missing_groups": ["okta_group://SRE"],
+        "missing_users": ["local://u-gone"],
+        "users_as_groups": ["okta_user://a@example.com"],
+    }
+
+
+async def test_people_who_were_deleted_or_renamed_are_known_by_heelers_marks(cli, world, company):
+    world.sandbox.set_features(Feature)
+    for name in ("ada", "bob"):
+        company.hire(name)
+        await company.login(name)
+    await world.apply(config())
+    await company.delete("ada")
+    await company.rename("bob", "rob")
+    cli.write(config())
+
+    assert await found(cli) == {
+        "leavers": ["okta_user://ada@example.com"],
+        "former_users": ["rob@example.com"],
+    }
+    world.okta.deny("okta.users.read")
+    assert await found(cli) == {}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "genericoidc_user://{id}",
+        "okta_user://{profile.email}",
+        "okta_user://{profile.employeeNumber}",
+        "openldap_user://uid={profile.nickName},ou=People,o=acme",
+    ],
+)
+async def test_the_principal_is_worked_out_from_the_users(cli, world, company, template):
+    world.sandbox.set_sign_in(template)
+    for number, email in enumerate(["p0@example.com", "p1@example.com", "other@example.com"]):
+        profile = {"email": email, "employeeNumber": f"0{number}", "nickName": f"n{number}"}
+        company.hire(f"p{number}", profile=profile)
+        await company.login(f"p{number}")
+    await company.lifecycle("p2", "deactivate")
+
+    assert (await cli("scan", "--json")).json["principal"]["template"] == template
+    assert await found(cli) == {"leavers": ["p2@example.com"]}
+
+
+async def test_a_configs_template_is_used_even_if_it_matches_nobody(cli, world):
+    person(world, "ada")
+    cli.write('rancher: {principal: "okta_user://{id}"}')
+
+    assert "from the config, matches 0 of Rancher's 1 external user" in (await cli("scan")).out
+
+
+@pytest.mark.parametrize(
+    ("spoil", "unknown"),
+    [
+        (lambda cli, world: world.okta.deny("okta.groups.read"), "stale_groups"),
+        (lambda cli, world: world.okta.deny("okta.users.read"), "leavers"),
+        (lambda cli, world: world.fail("okta", status=503), "strangers"),
+        (lambda cli, world: cli.set_env(OKTA_API_TOKEN=None), "leavers"),
+        (lambda cli, world: cli.set_env(OKTA_API_TOKEN="wrong"), "leavers"),
+        (lambda cli, world: world.fail("rancher", path="userattributes", status=403), "dormant_admins"),
+        (lambda cli, world: world.fail("rancher", path="roletemplates", status=403), "dormant_admins"),
+        (lambda cli, world: world.fail("rancher", path="globalrolebindings", status=500), "missing_users"),
+    ],
+)
+async def test_what_cannot_be_read_is_unknown_and_stops_nothing_else(cli, world, spoil, unknown):
+    person(world, "ada", world.okta.add_group("sre"), cached=["sre"])
+    spoil(cli, world)
+
+    quiet = await cli("scan", "--json")
+    world.rancher.set_setting("auth-token-max-ttl-minutes", "0")
+
+    assert quiet.status == 1
+    assert unknown in {each["check"] for each in quiet.json["unknown"]} - set(quiet.json["clean"])
+    assert await found(cli) == {"endless_tokens": ["auth-token-max-ttl-minutes"]}
+
+
+async def test_dormancy_is_unknown_where_rancher_records_no_logins(tmp_path, monkeypatch):
+    async with open_world(sandbox={"rancher_version": "v2.8.2"}) as world:
+        result = await Cli(tmp_path, monkeypatch, world)("scan")
+
+    assert "unknown whether admins have not logged in" in result.out
+
+
+async def test_hostile_names_stay_text(cli, world):
+    furnish(world)
+    world.rancher.add_user("okta_user://\x1b[2Jx\n@example.com")
+
+    result = await cli("scan", "--all")
+
+    assert "\\x1b[2Jx\\n@example.com" in result.out and "\x1b" not in result.out
