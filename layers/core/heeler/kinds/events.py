@@ -84,7 +84,12 @@ class Family(NamedTuple):
     pushed: str  # types that an event hook can deliver
     polled: str = ""  # types that only the System Log shows
 
+    @property
+    def types(self) -> list[str]:
+        return f"{self.pushed} {self.polled}".split()
 
+
+_GROUP_EVENTS = "group.lifecycle.create group.lifecycle.delete group.profile.update"
 _FAMILIES = (
     Family(
         "people",
@@ -94,7 +99,7 @@ _FAMILIES = (
         " user.account.update_profile group.user_membership.add group.user_membership.remove",
         "user.lifecycle.delete.completed user.account.update_primary_email user.account.update_user_type",
     ),
-    Family("people", _fixed("grants"), "group.lifecycle.create group.lifecycle.delete group.profile.update"),
+    Family("people", _fixed("grants"), _GROUP_EVENTS),
     Family("app", _app_user_changed, "application.user_membership.add application.user_membership.remove"),
     Family("app", _app_group_changed, "group.application_assignment.add group.application_assignment.remove"),
     Family("app", _signed_in, "user.authentication.sso"),
@@ -126,6 +131,7 @@ _FAMILIES = (
         "security.authenticator.lifecycle.create security.authenticator.lifecycle.update"
         " security.authenticator.lifecycle.activate security.authenticator.lifecycle.deactivate",
     ),
+    Family("policies", _fixed("okta-groups"), _GROUP_EVENTS),
     Family(
         "policies",
         _fixed("okta-zones"),
@@ -134,14 +140,17 @@ _FAMILIES = (
     ),
     Family("hook", _fixed("okta-hook"), "", "event_hook.deactivated event_hook.deleted event_hook.updated"),
 )
-_KEYS_OF = {name: family.keys for family in _FAMILIES for name in f"{family.pushed} {family.polled}".split()}
+_KEYS_OF = {
+    name: [family.keys for family in _FAMILIES if name in family.types]
+    for any_family in _FAMILIES
+    for name in any_family.types
+}
 PUSHED_TYPES = frozenset(name for family in _FAMILIES for name in family.pushed.split())
 
 
 def event_types(topics: frozenset[str]) -> list[str]:
     """Every event type that matters to these topics. A hook can deliver those in `PUSHED_TYPES`."""
-    families = [family for family in _FAMILIES if family.topic in topics]
-    return sorted(name for family in families for name in f"{family.pushed} {family.polled}".split())
+    return sorted({name for family in _FAMILIES if family.topic in topics for name in family.types})
 
 
 def okta_hints(event: Any, source: str, now: float) -> list[Hint]:
@@ -156,7 +165,7 @@ def okta_hints(event: Any, source: str, now: float) -> list[Hint]:
     event_id = _text(event, "uuid")[:_LONGEST_TEXT]
     return [
         Hint(key, at, source, event_type, event_id, actor[:_LONGEST_TEXT], detail)
-        for key, detail in dict.fromkeys(_KEYS_OF[event_type](event))
+        for key, detail in dict.fromkeys(key for keys in _KEYS_OF[event_type] for key in keys(event))
     ]
 
 

@@ -13,7 +13,7 @@ from heeler.kinds.policies.documents import differences, encode, without
 from heeler.kinds.policies.numbering import Dense, Gapped
 from heeler.kinds.policies.observation import App, Observed
 from heeler.kinds.policies.safety import Route
-from heeler.kinds.policies.state import NEW, Item, Items
+from heeler.kinds.policies.state import NEW, Item, Items, denies
 from heeler.kinds.policies.steps import Address, Step, siblings
 from heeler.okta.client import path
 
@@ -164,6 +164,7 @@ class Changes:
         fields = [
             f"{'.'.join(field)} {self._value(old)} → {self._value(new)}"
             for field, old, new in differences(live.view, goal.view)
+            if field[0] != "actions" or field[-1] == "access" or not denies(self._family, goal.actions)
         ]
         rest = len(fields) - _FIELDS_SHOWN
         return fields[:_FIELDS_SHOWN] + [f"and {rest} more"] * (rest > 0)

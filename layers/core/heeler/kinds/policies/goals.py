@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from heeler.config.policies import CatchAll, Rule, dig
 from heeler.engine.plan import Alert, digest
@@ -11,7 +12,7 @@ from heeler.kinds.policies.authenticators import Enrollment, Unavailable, switch
 from heeler.kinds.policies.conditions import GROUPS
 from heeler.kinds.policies.documents import canonical, nest, overlay
 from heeler.kinds.policies.effective import everyone_of
-from heeler.kinds.policies.families import MFA_ENROLL
+from heeler.kinds.policies.families import MFA_ENROLL, SESSION
 from heeler.kinds.policies.names import APP, Reference, conditions_of
 from heeler.kinds.policies.observation import App, Declared, Observed
 from heeler.kinds.policies.safety import Trust
@@ -19,6 +20,7 @@ from heeler.kinds.policies.state import NEW, Item, Items, Place, denies, effecti
 from heeler.kinds.policies.steps import interleave
 
 _TWO_FACTORS = {"type": "ASSURANCE", "factorMode": "2FA"}
+_IMPLIED_RULE = "Like the default rule"
 _ANYWHERE = {"network": {"connection": "ANYWHERE"}}
 
 
@@ -34,6 +36,7 @@ class Goal:
         self.alerts: list[Alert] = []
         self._pins: Json = {}
         self._incomplete = self._cautious = False
+        self.is_idle = False  # it has no active rule, and the entry does not say so
 
         handle = self.entry.handle
         self.live = observed.by_id.get(observed.adopted.get(handle, ""))
@@ -83,6 +86,7 @@ class Goal:
             return None
         if self.entry.active and not any(rule.active for rule in rules):
             self.notes.append(f'policy "{self.entry.name}" has no active rule, so Okta never applies it')
+            self.is_idle = self.entry.rules is None
         return replace(base.holding(document), active=self.entry.active or base.system, rules=rules)
 
     def _unborn(self) -> Item:
@@ -160,7 +164,7 @@ class Goal:
 
     def _rules(self, policy: Item) -> Items:
         live = {rule.ref: rule for rule in policy.rules}
-        declared = self.entry.rules or ()
+        declared = self._implied_rules(policy) if self.entry.rules is None else self.entry.rules
         wanted = [
             Wanted(rule.name, rule.name, self._observed.memory.get(rule_pin(policy.ref, rule.name)))
             for rule in declared
@@ -192,10 +196,18 @@ class Goal:
             *(rule for rule in others if rule.place is Place.FREE),
         )
 
+    def _implied_rules(self, policy: Item) -> Sequence[Rule]:
+        """Okta skips a policy with no active rule, and with it the settings that the entry asks for."""
+        if self._family is SESSION or not self.entry.active or any(rule.active for rule in policy.rules):
+            return ()
+        defaults = (rule for other in self._observed.policies for rule in other.rules if rule.system)
+        return [Rule(name=_IMPLIED_RULE, actions=rule.document["actions"]) for rule in islice(defaults, 1)]
+
     def _renamed(self, missing: Sequence[Rule], policy: Item, adopted: Mapping[str, str]) -> dict[str, str]:
-        """A rule that has left the config and a new one that differs only in name are one rule."""
-        pinned = self._observed.rule_pins.keys() - set(adopted.values()) if missing else ()
-        left = [rule for rule in policy.rules if rule.ref in pinned and not rule.system]
+        """A missing rule and an undeclared one that differs only in name are one rule."""
+        left = [rule for rule in policy.rules if not rule.system and rule.ref not in adopted.values()]
+        if self.entry.foreign_rules == "keep":
+            left = [rule for rule in left if rule.ref in self._observed.rule_pins]
         found = {}
         for rule in missing:
             named = overlay(_ANYWHERE, conditions_of(rule) or {})

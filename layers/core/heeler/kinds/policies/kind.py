@@ -17,7 +17,7 @@ from heeler.kinds.policies.families import APP_SIGN_ON, SESSION
 from heeler.kinds.policies.names import APP, GROUP
 from heeler.kinds.policies.observation import App, Observed, Scope
 from heeler.kinds.policies.reading import Confirmed, Reader
-from heeler.kinds.policies.routing import APP_POLICY, AUTHENTICATORS, POLICY, ZONES, Claims, Router
+from heeler.kinds.policies.routing import APP_POLICY, AUTHENTICATORS, NAMED, POLICY, Claims, Router
 from heeler.kinds.policies.scopes import KIND, PREFIX, Scopes
 from heeler.kinds.policies.sources import FEW, Source, SweepSource
 from heeler.okta.client import path
@@ -28,7 +28,7 @@ _APP_WAIT = 300  # the key that takes the app forwards to this one sooner
 
 class PoliciesKind:
     name = KIND
-    prefixes: tuple[str, ...] = (PREFIX, POLICY, APP_POLICY, AUTHENTICATORS, ZONES)
+    prefixes: tuple[str, ...] = (PREFIX, POLICY, APP_POLICY, AUTHENTICATORS, *NAMED)
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -21,6 +21,7 @@ class Reference(NamedTuple):
 
 
 EVERYONE = Reference(GROUP, "Everyone")
+COMING = "which this config creates"  # ends a problem that is only a wait
 _ALL_ZONES = Reference(ZONE, "ALL_ZONES")  # Okta's keyword
 
 

@@ -48,6 +48,7 @@ class Scope:
     baselines: Sequence[DeclaredBaseline] = ()
     undeclared: str = ""  # the id of the one undeclared app sign-on policy that the key is about
     claimed_apps: frozenset[str] = frozenset()  # every app that an enforced entry lists, in lower case
+    coming_groups: frozenset[str] = frozenset()  # those that the config puts users in, and so creates
 
     @cached_property
     def names(self) -> list[Reference]:

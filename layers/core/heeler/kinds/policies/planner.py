@@ -15,6 +15,7 @@ from heeler.kinds.policies.baselines import Corrections
 from heeler.kinds.policies.changes import Changes
 from heeler.kinds.policies.families import SESSION
 from heeler.kinds.policies.goals import Goal, foreign_deny_alert
+from heeler.kinds.policies.names import COMING
 from heeler.kinds.policies.observation import Observed
 from heeler.kinds.policies.safety import Trust, find_route, loosens
 from heeler.kinds.policies.state import Item, Items, effective, only_denies
@@ -74,13 +75,18 @@ class _Planner:
             key=self._scope.key,
             subject=_subject(self._observed),
             changes=tuple(self._changes.all),
-            status=Status.BLOCKED if self._problems else Status.IN_SYNC,
+            status=self._status(),
             message="; ".join(dict.fromkeys(self._problems + notes)),
             forward=self._observed.vacated if self._changes.all else (),
             first=self._observed.first or self._only_tightens_sessions(),
             alerts=tuple(alerts),
             memory=self._memory(),
         )
+
+    def _status(self) -> Status:
+        if self._problems:
+            return Status.WAITING if all(one.endswith(COMING) for one in self._problems) else Status.BLOCKED
+        return Status.DRIFTED if any(goal.is_idle for goal in self._goals) else Status.IN_SYNC
 
     def _only_tightens_sessions(self) -> bool:
         return self._scope.family is SESSION and not any(

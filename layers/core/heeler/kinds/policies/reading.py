@@ -15,7 +15,7 @@ from heeler.kinds.policies.baselines import exemptions
 from heeler.kinds.policies.conditions import GROUPS, USER_TYPE, USERS
 from heeler.kinds.policies.families import APP_SIGN_ON, MFA_ENROLL, Family
 from heeler.kinds.policies.lockout import CONSOLE, DASHBOARD, Admin, Admins
-from heeler.kinds.policies.names import APP, Reference, Resolved
+from heeler.kinds.policies.names import APP, COMING, GROUP, Reference, Resolved
 from heeler.kinds.policies.observation import App, Observed, Scope, Unread
 from heeler.kinds.policies.sources import Source
 from heeler.kinds.policies.state import Item, Items, in_order
@@ -108,7 +108,7 @@ class Reader:
 
     async def _names(self, observed: Observed) -> None:
         names = observed.scope.names
-        found = await each(self._resolve(name, observed.memory) for name in names)
+        found = await each(self._resolve(name, observed) for name in names)
         records = {
             name: record for name, record in zip(names, found, strict=True) if not isinstance(record, str)
         }
@@ -121,10 +121,10 @@ class Reader:
             name: App(*record) for (type, name), record in records.items() if type == APP and name in listed
         }
 
-    async def _resolve(self, reference: Reference, memory: Json) -> Sequence[Any] | str:
+    async def _resolve(self, reference: Reference, observed: Observed) -> Sequence[Any] | str:
         """The thing's record, or the reason why there is none."""
         type, name = reference
-        pin = memory.get(reference.pin, "")
+        pin = observed.memory.get(reference.pin, "")
         if type != APP and pin in self._confirmed:  # an app's record also says which policy it has
             return [pin]
         try:
@@ -137,6 +137,8 @@ class Reader:
             return (
                 f'{len(matches)} {type}s are named "{name}" ({ids}); give the id of one in place of the name'
             )
+        if not matches and type == GROUP and name.casefold() in observed.scope.coming_groups:
+            return f'waits for the group "{name}", {COMING}'
         if not matches:
             return f'Okta has no {type} "{name}"; create it, or correct the name'
         self._confirmed.add(matches[0][0])

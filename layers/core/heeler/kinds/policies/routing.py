@@ -11,13 +11,14 @@ from heeler.kinds.context import Context
 from heeler.kinds.policies.adoption import policy_pin, usable
 from heeler.kinds.policies.authenticators import depends_on_authenticators
 from heeler.kinds.policies.families import APP_SIGN_ON, BY_TYPE
-from heeler.kinds.policies.names import APP, ZONE, Reference
+from heeler.kinds.policies.names import APP, GROUP, ZONE, Reference
 from heeler.kinds.policies.observation import App, Scope
 from heeler.kinds.policies.scopes import KIND, Scopes
 from heeler.kinds.policies.sources import Source
 
 POLICY, APP_POLICY = "okta-policy", "okta-app-policy"
-AUTHENTICATORS, ZONES = "okta-authenticators", "okta-zones"
+AUTHENTICATORS = "okta-authenticators"
+NAMED = {"okta-zones": ZONE, "okta-groups": GROUP}  # hints that some thing of this type has changed
 _CLAIMS_SECONDS = 300
 
 
@@ -65,8 +66,8 @@ class Router:
             return await self._app(id)
         if prefix == AUTHENTICATORS:
             return self._where(lambda scope: any(depends_on_authenticators(p.entry) for p in scope.policies))
-        if prefix == ZONES:
-            return self._where(lambda scope: any(name.type == ZONE for name in scope.names))
+        if prefix in NAMED:
+            return self._where(lambda scope: any(name.type == NAMED[prefix] for name in scope.names))
         return [hint.key]
 
     def _where(self, test: Callable[[Scope], bool]) -> list[str]:

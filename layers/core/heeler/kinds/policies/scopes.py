@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from heeler.config.model import Config
+from heeler.config.users import DeclaredUser, UserRule
 from heeler.engine.plan import digest
 from heeler.kinds.policies.families import APP_SIGN_ON, FAMILIES
 from heeler.kinds.policies.observation import Declared, DeclaredBaseline, Scope
@@ -28,12 +29,17 @@ class Scopes:
             )
             for index, entry in enumerate((okta and okta.baselines) or ())
         ]
+        joiners: list[DeclaredUser | UserRule] = (
+            [*(okta.users or ()), *(okta.user_rules or ())] if okta else []
+        )
+        coming = frozenset(group.casefold() for joiner in joiners for group in joiner.groups)
         whole = {
             kind: Scope(
                 f"{PREFIX}/{kind}",
                 family,
                 [declared for declared in policies if declared.entry.kind == kind],
                 [declared for declared in baselines if declared.entry.kind == kind],
+                coming_groups=coming,
             )
             for kind, family in FAMILIES.items()
         }
@@ -42,8 +48,12 @@ class Scopes:
         self.families = [scope for scope in whole.values() if scope.policies or scope.baselines]
         self.exempt = {name for baseline in self._sign_on.baselines for name in baseline.entry.exempt}
         self.sign_on = [
-            Scope(
-                f"{self._sign_on.key}/{declared.entry.handle}", APP_SIGN_ON, [declared], claimed_apps=claimed
+            replace(
+                self._sign_on,
+                key=f"{self._sign_on.key}/{declared.entry.handle}",
+                policies=[declared],
+                baselines=(),
+                claimed_apps=claimed,
             )
             for declared in self._sign_on.policies
         ]
