@@ -125,6 +125,40 @@ async def test_roles_and_the_kubeconfig_follow_the_config_with_the_same_token(wo
     assert yaml.safe_load((await stored(world))["kubeconfig"])["current-context"] == "staging"
 
 
+@SCOPES
+@pytest.mark.parametrize("step", range(6))
+async def test_a_lost_reply_while_an_account_is_made_leaves_one_user_and_one_token(world, scope, step):
+    world.fail("rancher", method="POST", skip=step, times=1, lose_reply=True)
+
+    await world.apply(config(token=scope))
+    await world.wait(HOUR + 30)
+
+    assert world.traffic.faults.rules[0].times == 0
+    assert [each.get("username") for each in world.rancher.objects("users")].count("ci-bot") == 1
+    assert can(world, await token(world)) == {"prod cluster-member"}
+    assert tokens(world) == {name_of(await token(world))}
+
+
+async def test_an_empty_list_of_users_replaces_nothing(world):
+    await world.apply(config())
+    writes, private = world.write_count, await stored(world, "account-state/ci-bot")
+    world.fail("rancher", path=r"/users\?limit", empty_list=True)
+
+    await world.sweep()
+
+    assert (world.write_count, await stored(world, "account-state/ci-bot")) == (writes, private)
+
+
+async def test_the_kubeconfig_takes_up_a_private_authority(world):
+    await world.apply(config())
+    world.heeler.clients.rancher().ca_certs = "PEM"
+
+    await world.sweep()
+
+    (cluster,) = yaml.safe_load((await stored(world))["kubeconfig"])["clusters"]
+    assert cluster["cluster"]["certificate-authority-data"] == "UEVN"
+
+
 async def test_a_deleted_binding_is_put_back_on_the_hook(world):
     await world.apply(config())
     (binding,) = (each for each in world.rancher.bindings(label="heeler/instance") if "clusterName" in each)

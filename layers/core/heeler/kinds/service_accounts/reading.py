@@ -70,7 +70,12 @@ class Reader:
         return accounts
 
     async def _local_users(self, pages: Pages) -> list[LocalUser]:
-        return await read_all(pages, self._context.rancher, "users", LocalUser, LocalUser.of)
+        rancher = self._context.rancher
+        users = await read_all(pages, rancher, "users", LocalUser, LocalUser.of)
+        # Taken at its word, an empty list would have every account made anew, over its stored password.
+        if not users and (own := await self._store.user(await self._store.own_user())) and own.username:
+            raise Retry("Rancher listed no local users, not even Heeler's own")
+        return users
 
     def _user_among(self, users: list[LocalUser], key: str) -> LocalUser | None:
         marked = (user for user in users if user.is_marked(self._context.config.instance, key))

@@ -1,0 +1,134 @@
+"""Orders a rotation and sees it through, or prints a token."""
+
+import sys
+
+import orjson
+from pydantic import SecretStr
+
+from heeler.clock import to_iso
+from heeler.config.fields import suggest
+from heeler.config.rancher import ServiceAccount
+from heeler.engine import steering
+from heeler.engine.plan import Status
+from heeler.engine.records import CALM, Record
+from heeler.errors import Blocked
+from heeler.hint import Hint
+from heeler.kinds.service_accounts.keys import ACCOUNT, OWN_SECRET, OWN_TOKEN, Order, orders
+from heeler.kinds.service_accounts.stored import Published
+from heeler.wiring import configs
+from heeler_cli.connection import Connection, Local
+from heeler_cli.options import DONE, FAILED
+from heeler_cli.output import print_json, say
+
+_PATIENCE = 120
+_LONGEST_PASSWORD = 1024
+
+
+def read_password() -> SecretStr:
+    text = sys.stdin.read(_LONGEST_PASSWORD + 1).rstrip("\r\n") if sys.stdin else ""
+    if not (text and text.isprintable() and len(text) < _LONGEST_PASSWORD):
+        raise Blocked(f"--password-stdin takes one line of under {_LONGEST_PASSWORD} printable characters.")
+    return SecretStr(text)
+
+
+async def show(connection: Connection, name: str, *, kubeconfig: bool, as_json: bool) -> int:
+    secret = await connection.host.secrets.get((await _account(connection, name)).token.secret)
+    published, why = Published.parse(secret), connection.command("status", f"{ACCOUNT}/{name}")
+    if not (secret and published):
+        raise Blocked(f"{name} has no token here yet. To see why: {why}")
+    if (expires := published.current.expires) <= connection.clock.now():
+        cure = connection.command("rotate", name)
+        raise Blocked(f"The token of {name} expired at {to_iso(expires)}. To get a new one: {cure}")
+    fields = orjson.loads(secret.get_secret_value())
+    del fields["rotation"]
+    if as_json:
+        print_json(fields)
+    else:
+        for line in fields["kubeconfig" if kubeconfig else "token"].splitlines():
+            say(line)
+    return DONE
+
+
+async def rotate(
+    connection: Connection, name: str, password: SecretStr | None, *, purge: bool, as_json: bool
+) -> int:
+    key, shelf = await _prepare(connection, name, password), orders(connection.host.table)
+    await steering.note(connection.state, connection.actor, "rotate", key, "rotate" + " --now" * purge)
+    now = connection.clock.now()
+    await shelf.update(key, lambda earlier: Order(now, purge or bool(earlier and earlier.purge)))
+    try:
+        record = await _work(connection, key)
+    except Blocked:
+        await shelf.delete(key)
+        raise
+    rotated = await shelf.get(key) is None
+    # An order that nothing can carry out must not take everyone by surprise months later.
+    stands = not rotated and record.status in (*CALM, Status.RETRYING)
+    if not (rotated or stands):
+        await shelf.delete(key)
+    succeeded = rotated and record.status in CALM
+    if as_json:
+        outcome = {"rotated": rotated, "pending": stands, "status": record.status, "message": record.message}
+        print_json({"key": key} | outcome)
+    elif succeeded:
+        old = (
+            "Every other token of its user is revoked"
+            if purge
+            else "The old one works until its overlap ends"
+        )
+        say(f"{name} has a new token. {old}.")
+    else:
+        what = "has a new token" if rotated else "has no new token" + " yet, and the order stands" * stands
+        say(f"{name} {what}. It is {record.status}: {record.message}")
+    return DONE if succeeded else FAILED
+
+
+async def _account(connection: Connection, name: str) -> ServiceAccount:
+    if (in_force := await connection.state.controls.in_force.get("config")) is None:
+        raise Blocked(f"No config is in force here. Run `{connection.command('apply')}` first.")
+    section = (await configs.stored(connection.state, in_force)).rancher
+    accounts = (section and section.service_accounts) or {}
+    if name not in accounts:
+        cure = suggest(name, accounts) if accounts else "add it under rancher.service_accounts"
+        raise Blocked(f"The config in force has no service account `{name}`; {cure}")
+    return accounts[name]
+
+
+async def _prepare(connection: Connection, name: str, password: SecretStr | None) -> str:
+    """Checks the name, stores the password, and returns the key."""
+    if name == OWN_SECRET and password is None:
+        if not (connection.host.stack and await connection.state.records.get_many([OWN_TOKEN])):
+            raise Blocked(
+                f"Only a stack with a config and the secret `{OWN_SECRET}` rotates Heeler's own token."
+            )
+        return OWN_TOKEN
+    account = await _account(connection, name)
+    if password is not None:
+        if not account.password_secret:
+            raise Blocked(f"The password of {name} is generated. To choose it, add `password_secret`.")
+        await connection.host.secrets.put(account.password_secret, password)
+    return f"{ACCOUNT}/{name}"
+
+
+async def _work(connection: Connection, key: str) -> Record:
+    """Returns the key's record once it has been worked on, or once waiting has gone on too long."""
+    state, clock = connection.state, connection.clock
+    if isinstance(connection, Local) and not connection.in_sandbox:
+        from heeler_cli.applying import reconcile_now
+
+        await reconcile_now(connection, [key], "rotate")
+        return (await state.records.load(key)).record
+    before, give_up = (await state.records.load(key)).record, clock.now() + _PATIENCE
+    if isinstance(connection, Local):
+        await state.records.dues.add(
+            clock.now(), Hint(key, clock.now(), "operator", "rotate", actor=connection.actor)
+        )
+    else:
+        await steering.look_at(state, [key], connection.actor, "rotate")
+    while True:
+        await clock.sleep(1)
+        record = (await state.records.load(key)).record
+        has_run = (record.observed_at, record.attempts) != (before.observed_at, before.attempts)
+        is_done = record.status not in CALM or await orders(connection.host.table).get(key) is None
+        if clock.now() > give_up or (has_run and is_done and record.status is not Status.RETRYING):
+            return record
