@@ -1,0 +1,27 @@
+"""`make bench` runs them all; `python -m tests.benchmarks NAME...` some. Each prints rows of a table."""
+
+import asyncio
+import sys
+
+import tests.conftest  # noqa: F401 (keeps real credentials out)
+from tests.benchmarks import beside_tofu, cold_start, commands, events
+
+BENCHMARKS = {
+    "backfill": beside_tofu.backfill,
+    "quiet": beside_tofu.nothing_to_do_and_first_login,
+    "leavers": events.leavers,
+    "policy-edits": events.policy_edits,
+    "policies": events.policies,
+    "burst": events.burst,
+    "receiver": cold_start.receivers,
+    "start-up": commands.start_up,
+    "commands": commands.in_process,
+    "stack": commands.through_a_stack,
+    "large": events.large_backfills,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"No benchmark is called {min(unknown)}. They are: {', '.join(BENCHMARKS)}")
+print("Okta and Rancher are simulated.")
+for name in sys.argv[1:] or BENCHMARKS:
+    asyncio.run(BENCHMARKS[name]())

@@ -1,0 +1,67 @@
+"""The commands at three sizes and in several shapes. No delays, so that any growth is Heeler's own."""
+
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks.orgs import Org, login, sign_on_policies
+from tests.benchmarks.rig import Rig, median, open_rig, row
+from tests.deploy.deployed import STACK, deploy
+
+SIZES = (100, 5000, 50_000)
+COMMANDS = {
+    "plan": ("plan",),
+    "scan": ("scan",),
+    "import": ("import",),
+    "explain": ("explain", login(7)),
+    "report": ("report", "--json"),
+    "status": ("status",),
+    "history": ("history",),
+}
+
+
+async def start_up():
+    async with open_rig() as rig:
+        rig.configure(Org(rig, 0).config())
+        for arguments in (["--help"], ["validate"]):
+            run = median([await rig.heeler(*arguments) for _ in range(9)])
+            row(f"heeler {arguments[0]}", f"{run.seconds:.2f} s")
+
+
+async def _time_all(rig, title, *flags):
+    """`apply` marks each user, which fills the journal and the status."""
+    applied = await rig.heeler("apply", "--yes", *flags)
+    runs = [await rig.heeler(*arguments, *flags, statuses=(0, 2)) for arguments in COMMANDS.values()]
+    row(title, *(f"{run.seconds:.1f}" for run in (applied, *runs)), runs[0].requests)
+
+
+def _heading():
+    row("Org", "apply", *COMMANDS, "requests of plan")
+
+
+async def in_process(sizes=SIZES):
+    _heading()
+    for shape, teams in (("5 groups", lambda people: 5), ("groups of 10", lambda people: people // 10)):
+        for people in sizes:
+            async with open_rig(latency=False, rate_limits=False) as rig:
+                org = Org(rig, people, roles_each=2, teams=teams(people))
+                org.bind_as_heeler_would()
+                rig.configure(org.config())
+                await _time_all(rig, f"{people:,} people, {shape}")
+    for policies in (50, 500):
+        async with open_rig(latency=False, rate_limits=False) as rig:
+            org = Org(rig, 100, roles_each=2)
+            rig.configure(org.config(more=sign_on_policies(rig, policies, 5)))
+            await _time_all(rig, f"100 people, {policies} policies")
+
+
+async def through_a_stack(sizes=SIZES):
+    """AWS is ministack here, whose own speed is most of these times."""
+    _heading()
+    for people in sizes:
+        with tempfile.TemporaryDirectory() as directory:
+            async with deploy(Path(directory)) as deployed:
+                rig = Rig(deployed.sandbox, Path(directory), deployed.http)
+                org = Org(rig, people, roles_each=2, teams=5)
+                org.bind_as_heeler_would()
+                rig.configure(org.config())
+                await _time_all(rig, f"{people:,} people, 5 groups, on a stack", *STACK)

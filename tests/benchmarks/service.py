@@ -1,0 +1,83 @@
+"""Heeler as a stack runs it, in a process of its own: the receivers, five workers and the schedule."""
+
+import asyncio
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from heeler.clock import Clock
+from heeler.embedded.host import open_host
+from heeler.engine.schedule import queue_due
+from heeler.engine.sweep import progress_shelf
+from heeler.wiring import configs
+from heeler.wiring.app import Heeler
+from heeler_sandbox.hooks import Hooks
+
+ROOT = Path(__file__).parents[2]
+
+
+class Service:
+    def __init__(self, process):
+        self._process = process
+
+    async def expect(self, word):
+        assert (line := await self._process.stdout.readline()).decode().strip() == word, line
+
+    @property
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@asynccontextmanager
+async def serving(rig):
+    """It prints `listening` once the hooks are registered, and `swept` after its first sweep."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "tests.benchmarks.service"),
+        cwd=rig.directory,
+        env=rig.environment | {"PYTHONPATH": str(ROOT)},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        service = Service(process)
+        await service.expect("listening")
+        yield service
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def _serve(env):
+    clock = Clock()
+    host = open_host(".heeler/bench.db", clock)
+    heeler = Heeler(host, clock, settings=env)
+    sandbox = SimpleNamespace(
+        okta=SimpleNamespace(url=env["OKTA_CLIENT_ORGURL"], admin_token=env["SANDBOX_OKTA_ADMIN_TOKEN"]),
+        rancher=SimpleNamespace(url=env["RANCHER_URL"], admin_token=env["SANDBOX_RANCHER_ADMIN_TOKEN"]),
+    )
+    await configs.push(heeler.state, Path("heeler.yaml").read_bytes(), "benchmark")
+    running = await heeler.current()
+
+    async def first_sweep():
+        while True:
+            await heeler.sweep(running)
+            if all(sweep.phase == "done" for sweep in (await progress_shelf(host.table).all()).values()):
+                print("swept", flush=True)
+                return
+            await asyncio.sleep(60 - clock.now() % 60)  # a rate limit stopped it: the next tick goes on
+
+    async def dues():
+        while True:
+            host.metrics.values.clear()
+            await queue_due(running.engine, 0)
+            await asyncio.sleep(1)
+
+    async with Hooks(sandbox, host.queue.put, clock):
+        print("listening", flush=True)
+        await asyncio.gather(host.queue.serve(heeler.work, workers=5), first_sweep(), dues())
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(os.environ))

@@ -1,0 +1,55 @@
+"""The peer: OpenTofu with Rancher's provider, given the same bindings by `user_id`."""
+
+import json
+import subprocess
+
+from tests.benchmarks.rig import ROOT
+
+PREFIX = ROOT / ".tools" / "tofu"
+
+
+class Tofu:
+    def __init__(self, rig):
+        if not (PREFIX / "bin" / "tofu").exists():
+            channel = ("--override-channels", "--channel", "conda-forge")
+            packages = ("opentofu=1.11.5", "terraform-provider-rancher2=13.1.4")
+            subprocess.run(
+                ["micromamba", "create", "-qy", "--prefix", PREFIX, *channel, *packages], check=True
+            )
+        self._rig = rig
+        settings = rig.directory / "tofurc"
+        settings.write_text(
+            f'provider_installation {{\n filesystem_mirror {{\n path = "{PREFIX / "plugins"}"\n }}\n}}\n'
+        )
+        self._environment = {"TF_CLI_CONFIG_FILE": str(settings), "CHECKPOINT_DISABLE": "1"}
+
+    async def declare(self, org):
+        (plugin,) = (PREFIX / "plugins").glob("*/*/rancher2")
+        # One block with for_each, as people write it.
+        bindings = {
+            f"{user}-{cluster}": {"user": user, "cluster": cluster}
+            for user in org.users
+            for cluster in org.clusters
+        }
+        binding = {
+            "for_each": bindings,
+            "name": "${each.key}",
+            "cluster_id": "${each.value.cluster}",
+            "role_template_id": "cluster-member",
+            "user_id": "${each.value.user}",
+        }
+        source = "/".join(plugin.parts[-3:])
+        document = {
+            "terraform": {"required_providers": {"rancher2": {"source": source}}},
+            "provider": {
+                "rancher2": {"api_url": self._rig.rancher.url, "token_key": self._rig.rancher.token}
+            },
+            "resource": {"rancher2_cluster_role_template_binding": {"people": binding}},
+        }
+        (self._rig.directory / "main.tf.json").write_text(json.dumps(document))
+        await self.run("init")
+
+    async def run(self, *arguments):
+        return await self._rig.run(
+            PREFIX / "bin" / "tofu", *arguments, "-no-color", environment=self._environment
+        )
