@@ -48,7 +48,7 @@ class Survey:
         engine = self.engine
         self.holds, approvals = await together(engine.holds.held.all(), engine.holds.approved.all())
         guard = Guard(controls, engine.config, True, engine.clock.now())
-        # What a pause keeps back is judged too, or resuming would let it through key by key.
+        # What is paused or already held is counted too, or a plan could pass a part at a time.
         unpaused = replace(guard, controls=replace(controls, pauses=[]))
 
         def review(plan: Plan, by: Guard) -> Verdict:
@@ -58,7 +58,7 @@ class Survey:
         limited, managed = [], 0
         for plan in self.plans:
             managed += plan.managed
-            verdict = review(plan, unpaused)
+            verdict = unpaused.review(plan, self.loaded(plan.key).record, None, approvals.get(plan.key))
             if verdict.to_charge:
                 limited.append(verdict)
             else:

@@ -1,8 +1,9 @@
 """Turns a survey into status records, holds and alerts, and into batches of work for the keys that differ."""
 
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from heeler.concurrency import each
 from heeler.engine import batches
@@ -28,7 +29,7 @@ class Tally:
         self._prefix = prefix
         self._batches = batches.Batches(survey.engine.host.blobs)
         self._filling: dict[int, list[Swept]] = {}
-        self._pending: list[Awaitable[object]] = []
+        self._pending: list[Callable[[], Awaitable[object]]] = []
         self._holds: list[Hold] = []
         self._alerts: dict[str, tuple[Alert, str]] = {}
         self._after_alerts: list[tuple[str, Record]] = []
@@ -46,7 +47,7 @@ class Tally:
                 await self._flush()
         for rank in list(self._filling):
             self._close_batch(rank)
-        self._pending += [self._forget(key) for key in unseen if not self._is_newer(key)]
+        self._pending += [partial(self._forget, key) for key in unseen if not self._is_newer(key)]
         await self._flush()
         await self._settle_limits()
         # Unarmed, every change was set aside unjudged.
@@ -55,12 +56,12 @@ class Tally:
         await engine.announce_holds(self._holds)
         await self._send_alerts()
         # Only a new status raises an alert, so these are saved once theirs are out.
-        self._pending += [self._save(key, record) for key, record in self._after_alerts]
+        self._pending += [partial(self._save, key, record) for key, record in self._after_alerts]
         await self._flush()
 
     async def _flush(self) -> None:
         pending, self._pending = self._pending, []
-        await each(pending, at_once=_WRITES_AT_ONCE)
+        await each((write() for write in pending), at_once=_WRITES_AT_ONCE)
 
     def _is_newer(self, key: str) -> bool:
         """A worker has looked at the key directly since the sweep began, and knows better."""
@@ -91,7 +92,7 @@ class Tally:
     def _close_batch(self, rank: int) -> None:
         name = f"{self._prefix}{rank}-{len(self.batch_names):06d}"
         self.batch_names.append(name)
-        self._pending.append(self._batches.write(name, self._engine.config, self._filling.pop(rank)))
+        self._pending.append(partial(self._batches.write, name, self._engine.config, self._filling.pop(rank)))
 
     def _record(self, verdict: Verdict) -> None:
         plan, outcome, hold, engine = verdict.plan, verdict.outcome(), verdict.hold, self._engine
@@ -100,7 +101,7 @@ class Tally:
         new.memory = plan.memory
         new.has_hold = hold is not None or (was_held and verdict.keeps_hold)
         if was_held and not new.has_hold:
-            self._pending.append(engine.holds.clear(plan.key))
+            self._pending.append(partial(engine.holds.clear, plan.key))
         alerts = plan.alerts
         if outcome.status is Status.BLOCKED and not alerts:
             alerts = (blocked_alert(outcome.reason, plan.subject or plan.key, outcome.reason),)
@@ -108,13 +109,13 @@ class Tally:
         if changed:
             self._alerts |= {alert.cause: (alert, plan.key) for alert in alerts}
         if hold and (changed or hold != self._survey.holds.get(plan.key)):
-            self._pending.append(self._save(plan.key, new, hold))
+            self._pending.append(partial(self._save, plan.key, new, hold))
             return
         self._holds += [hold] if hold else []
         if changed and alerts:
             self._after_alerts.append((plan.key, new))
         elif changed or new != old.record:
-            self._pending.append(self._save(plan.key, new))
+            self._pending.append(partial(self._save, plan.key, new))
 
     async def _save(self, key: str, record: Record, hold: Hold | None = None) -> None:
         engine, old = self._engine, self._survey.loaded(key)
