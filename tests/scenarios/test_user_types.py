@@ -127,3 +127,44 @@ async def test_an_export_is_short_and_its_plan_is_empty(world):
     }
     plan = await world.plan(yaml.safe_dump({"okta": {"user_types": exported}}))
     assert (plan["keys"], plan["statuses"]) == ([], {"in_sync": 2})
+
+
+async def test_a_type_that_is_only_observed_blocks_no_write_to_a_user(world):
+    world.okta.add_attributes({"team": {}})
+    ada = world.okta.org.users[world.okta.add_user("ada@example.com")]
+
+    await world.apply("""
+        mode: enforce
+        okta:
+          user_types:
+            user:
+              mode: observe
+              attributes: {badge: {type: string, required: true}, team: {type: string, enum: [red]}}
+          users: [{login: ada@example.com, profile: {team: blue}}]
+    """)
+
+    assert ada.doc["profile"]["team"] == "blue"
+    assert (await world.status("user-type/user")).status == "drifted"
+
+
+async def test_a_preview_checks_users_against_the_declared_type(world):
+    world.okta.add_attributes({"team": {"enum": ["red"]}})
+    world.okta.add_user("ada@example.com")
+
+    await world.apply("""
+        okta:
+          user_types: {user: {attributes: {team: {type: string, enum: [red, blue]}}}}
+          users: [{login: ada@example.com, profile: {team: blue}}]
+    """)
+
+    assert (await world.status("user-login/ada@example.com")).status == "drifted"
+
+
+async def test_a_new_login_is_checked_against_the_schema_too(world):
+    await world.apply("""
+        mode: enforce
+        okta: {users: [{login: bob, profile: {firstName: Bob, lastName: B, email: bob@example.com}}]}
+    """)
+
+    assert "`login` of type `user` must be at least 5" in (await world.status("user-login/bob")).message
+    assert world.write_count == 0

@@ -12,7 +12,7 @@ from heeler.kinds.users.values import is_empty, misfit
 def obstacles(goal: Goal, catalog: Catalog, groups: Mapping[str, Group]) -> Iterator[str]:
     """Why nothing may be written for this user."""
     type = goal.type
-    for name, value in goal.updates.items():
+    for name, value in (goal.updates if goal.user.id else goal.result.profile).items():
         if is_empty(value):
             continue
         if name not in type.attributes:

@@ -61,6 +61,7 @@ class Desired:
         self.rules = {rule.name: self._rule(index, rule) for index, rule in enumerate(okta.user_rules or ())}
         self.entry_rules = {key: self._entry_rule(entry) for key, entry in self.entries.items()}
         everything = [*self.entry_rules.values(), *self.rules.values()]
+        self.changes_users = any(rule.enforce for rule in everything)
         # The groups that users are put in, by folded name: a spelling, and whether to create it.
         self.groups: dict[str, tuple[str, bool]] = {}
         for rule in sorted(everything, key=lambda rule: not rule.enforce):

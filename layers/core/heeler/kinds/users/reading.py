@@ -107,7 +107,7 @@ class Reader:
         return frozenset(names)
 
     async def _read_catalog(self) -> Catalog:
-        return expected(Catalog.of(await read_types(self._context.okta)), self._desired.types)
+        return expected(Catalog.of(await read_types(self._context.okta)), self._desired)
 
     async def _read_group(self, name: str) -> Group:
         return await find_group(self._context.okta, name)

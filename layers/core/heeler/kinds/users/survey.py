@@ -42,7 +42,7 @@ class OrgSurvey:
         desired = self._desired
         types, self._groups = await together(self._pages.read("types", self._types), self._read_groups())
         live = Catalog.of(types)
-        self._catalog = expected(live, desired.types)
+        self._catalog = expected(live, desired)
         # Search does not ignore accents, so only the list is sure to find a login that holds a `/`.
         if (
             desired.checks_everyone

@@ -1,6 +1,6 @@
 """Plans one declared user type. Its key is its schema's only writer: overlapping writes lose updates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from heeler.config.users import Attribute, UserType, parse_scalar
@@ -34,12 +34,17 @@ def plan_type(name: str, live: Catalog, desired: Desired) -> Plan:
     )
 
 
-def expected(live: Catalog, declared: Mapping[str, UserType]) -> Catalog:
+def expected(live: Catalog, desired: Desired) -> Catalog:
     """The types as they will be once the declared ones are in sync."""
     types = {type.ref: type for type in live.types}
-    for name, entry in declared.items():
+    for name, entry in desired.types.items():
         if type := live.find(name) or (None if is_id(name, "oty") else _unborn(name, live)):
             edits = _edits(entry, type)
+            if desired.changes_users and not desired.enforces(entry):
+                # Okta will not get these, so they must not stand in the way of a write that it would take.
+                edits = {
+                    new: one | {"required": False} for new, one in edits.items() if new not in type.custom
+                }
             pending = {attribute: type.custom.get(attribute, {}) for attribute in edits}
             types[type.ref] = replace(type, custom=type.custom | edits, declared_as=name, pending=pending)
     return Catalog(types.values())
