@@ -18,6 +18,23 @@ async def test_an_inactive_authenticator_is_already_not_allowed(world, org):
     assert await org.problems() == {}
 
 
+@pytest.mark.parametrize("name", ["OKTA_EMAIL", "okta-email", "email"])
+async def test_an_authenticator_is_found_however_it_is_written(world, org, name):
+    await world.apply(config(mfa(okta_email="optional")))
+
+    await world.apply(config(mfa(**{name: "not_allowed"})))
+
+    assert org.levels("Strong MFA")["okta_email"] == "NOT_ALLOWED"
+
+
+async def test_a_misspelt_one_does_not_pass_for_not_allowed(world, org):
+    await world.apply(config(mfa(okta_emial="not_allowed", google_otp="not_allowed")))
+
+    status = await org.status("mfa_enroll")
+    assert status.status == "blocked"
+    assert status.message.endswith("Okta has no authenticator okta_emial; did you mean okta_email?")
+
+
 async def test_a_required_one_blocks_before_any_write_and_heals_when_it_is_activated(world, org):
     await world.apply(config(mfa(duo="required")))
     status = await org.status("mfa_enroll")

@@ -82,6 +82,14 @@ async def test_with_nobody_protected_narrowing_the_console_is_held(world, org, p
     assert (status.status, world.write_count) == ("held", 0)
 
 
+async def test_a_hold_names_the_authenticators_that_a_new_policy_leaves_out(world, org):
+    levels = {"okta_password": "required", "webauthn": "required"}
+
+    await world.apply(config(mfa(groups=["Everyone"]) | {"authenticators": levels}))
+
+    assert "declare okta_email, okta_verify `optional`" in (await org.status("mfa_enroll")).message
+
+
 async def test_an_admin_who_cannot_be_read_holds_the_plan(world, org):
     world.okta.deny("okta.users.read")
 
@@ -119,6 +127,26 @@ async def test_a_held_entry_delays_no_repair_of_another(world, org):
 
     assert org.rule("Staff", "All")["actions"]["signon"]["requireFactor"] is True
     assert (org.order("session"), (await org.status("session")).status) == (["Staff"], "held")
+
+
+@pytest.mark.parametrize(
+    ("added", "status"), [(rule("Out", DENY, "Everyone"), "held"), (rule("New", allow(), "typo"), "blocked")]
+)
+@pytest.mark.parametrize("protect", [[ADMIN], []])
+async def test_what_both_configs_ask_is_repaired_while_the_new_one_waits(world, org, added, status, protect):
+    await world.apply(config(sign_on(CONSOLE, ADMINS)))
+    before = org.in_force()
+    await world.apply(config(sign_on(CONSOLE, added, ADMINS), protect=protect))
+    await org.edit(CONSOLE, "Admins", actions=allow("1FA"))
+    await org.edit(CONSOLE, "Catch-all Rule", actions=allow("1FA"))
+    await org.add_rule(CONSOLE, "Back door", allow("1FA"), priority=0)
+
+    await world.settle()
+
+    assert (org.in_force(), (await org.status(CONSOLE)).status) == (before, status)
+    if status == "held":
+        await org.approve()
+        assert (org.rules(CONSOLE), await org.problems()) == (["Out", "Admins"], {})
 
 
 @pytest.mark.parametrize("order", [(2, 0, 1), (1, 2, 0)])

@@ -54,6 +54,7 @@ def test_a_bad_entry_is_refused(entries, message):
         ([BASELINE | {"set": {}}], "that a rule must hold"),
         ([BASELINE | {"when": {"actions": SESSION}}], "holds no action of kind"),
         ([BASELINE | {"set": {"conditions": {"network": "Office"}}}], "must be an object"),
+        ([BASELINE | {"when": {"actions": allow("1fa")}}], "must be 1FA or 2FA"),
         ([BASELINE, BASELINE], "two baselines are named"),
     ],
 )

@@ -119,6 +119,8 @@ def _action_problems(kind: str, actions: dict[str, Any], *at: str | int, whole: 
     method = dig(actions, "appSignOn", "verificationMethod")
     if not isinstance(method, dict | None):
         yield Invalid("must be an object", *at, "actions", "appSignOn", "verificationMethod")
+    if dig(method, "factorMode") not in (None, "1FA", "2FA"):
+        yield Invalid("must be 1FA or 2FA", *at, "actions", "appSignOn", "verificationMethod", "factorMode")
     for field in ("constraints", "chains"):
         listed = dig(method, field) or []
         if not (isinstance(listed, list) and all(isinstance(item, dict) for item in listed)):

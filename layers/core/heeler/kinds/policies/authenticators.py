@@ -1,5 +1,6 @@
 """An enrollment policy's settings, checked against the org's authenticators before anything is written."""
 
+import difflib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,14 @@ from heeler.kinds.policies.strictness import WEAK_AUTHENTICATORS
 
 _REQUIRED, _NOT_ALLOWED = "REQUIRED", "NOT_ALLOWED"
 _LISTED_BY_ID = "custom_app"
+_SLIP = 0.85  # more alike than two of Okta's own keys are, such as custom_app and custom_otp
 
 
 class Unavailable(NamedTuple):
     key: str
     required: bool
     known: bool  # whether the org has it, switched off
+    meant: str = ""  # the org's key that it may be a misspelling of
 
     @property
     def message(self) -> str:
@@ -23,6 +26,8 @@ class Unavailable(NamedTuple):
             return (
                 f"the authenticator {self.key} is inactive; activate it in Okta, or take it out of the policy"
             )
+        if self.meant:
+            return f"Okta has no authenticator {self.key}; did you mean {self.meant}?"
         return f"Okta has no authenticator {self.key}; add it in Okta, or take it out of the policy"
 
 
@@ -35,8 +40,12 @@ class Enrollment:
             found = [authenticator for authenticator in org if _matches(wanted, authenticator)]
             if any(map(_is_active, found)) or (not found and "id" not in wanted and wanted["key"] in listed):
                 self._usable.append(wanted)
-            elif _level(wanted) != _NOT_ALLOWED:
-                self.unavailable.append(Unavailable(wanted["key"], _level(wanted) == _REQUIRED, bool(found)))
+                continue
+            # One that the org lacks is already not allowed, but a slip of the pen must not pass for that.
+            meant = "" if found else _misspelt(wanted["key"], org)
+            if meant or _level(wanted) != _NOT_ALLOWED:
+                required = _level(wanted) == _REQUIRED
+                self.unavailable.append(Unavailable(wanted["key"], required, bool(found), meant))
 
     @property
     def lacks_required(self) -> bool:
@@ -81,11 +90,25 @@ def _wanted(entry: Policy, org: Sequence[Json]) -> Iterator[Json]:
     yield from dig(entry.settings, "authenticators") or ()
     for name, level in (entry.authenticators or {}).items():
         enroll = {"enroll": {"self": level.upper()}}
-        named = [one for one in org if name in (one["key"], one["id"], one.get("name"))]
+        named = [one for one in org if name == one["id"] or _fold(name) in _spellings(one)]
         if not named:
             yield {"key": name, **enroll}
         for one in list(filter(_is_active, named)) or named[:1]:
             yield {"key": one["key"], **({"id": one["id"]} if one["key"] == _LISTED_BY_ID else {}), **enroll}
+
+
+def _fold(name: str) -> str:
+    return name.casefold().replace("-", "_").replace(" ", "_")
+
+
+def _spellings(authenticator: Json) -> tuple[str, str]:
+    return _fold(authenticator["key"]), _fold(authenticator.get("name") or "")
+
+
+def _misspelt(name: str, org: Sequence[Json]) -> str:
+    keys = {spelling: one["key"] for one in org if one["key"] != name for spelling in _spellings(one)}
+    close = difflib.get_close_matches(_fold(name), keys, n=1, cutoff=_SLIP)
+    return keys[close[0]] if close else ""
 
 
 def demanded_by(actions: Any, parent: str = "") -> Iterator[str]:

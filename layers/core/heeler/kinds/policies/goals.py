@@ -8,6 +8,7 @@ from heeler.config.policies import CatchAll, Rule, dig
 from heeler.engine.plan import Alert, digest
 from heeler.engine.ports import Json
 from heeler.kinds.policies.adoption import Wanted, adopt, policy_pin, rule_pin
+from heeler.kinds.policies.agreement import agreed, marks
 from heeler.kinds.policies.authenticators import Enrollment, Unavailable, switched_off
 from heeler.kinds.policies.conditions import GROUPS
 from heeler.kinds.policies.documents import canonical, nest, overlay
@@ -42,9 +43,12 @@ class Goal:
         self.live = observed.by_id.get(observed.adopted.get(handle, ""))
         self.ref = self.live.ref if self.live else NEW + handle
         self._verified_pin = f"verified:{handle}"
+        self._marks_pin = f"marks:{handle}"
         self._verified = observed.memory.get(self._verified_pin)
         self.is_repair = bool(self._verified and self._verified[0] == self._version)
-        self.policy = self._build()
+        self._built = self._build()
+        # Part of a new config could give access that neither it nor the old one gives.
+        self.policy = None if self._incomplete and not self.is_repair else self._built
         self.arrivals = self._arrivals()
 
     @property
@@ -58,15 +62,25 @@ class Goal:
             return Trust.NEW
         return Trust.VERIFIED if self._verified == self._outcome() else Trust.REPAIR
 
+    def meanwhile(self) -> tuple[Item, Trust] | None:
+        """The policy to keep until a changed entry can be applied."""
+        verified = self._observed.memory.get(self._marks_pin, {})
+        if not (self.live and self._built and self._verified and self.live.ref in verified):
+            return None
+        policy = agreed(self.live, self._built, verified)
+        is_verified = self._verified[1] == _state(policy, self._observed.attached)
+        return policy, Trust.VERIFIED if is_verified else Trust.REPAIR
+
     def memory(self, *, in_sync: bool) -> Json:
-        return {
-            **self._pins,
-            self._verified_pin: self._outcome() if in_sync and self.is_whole else self._verified,
+        if in_sync and self.is_whole and self.policy:
+            return self._pins | {self._verified_pin: self._outcome(), self._marks_pin: marks(self.policy)}
+        return self._pins | {
+            pin: self._observed.memory.get(pin) for pin in (self._verified_pin, self._marks_pin)
         }
 
     def _outcome(self) -> list[str]:
         apps = self._observed.attached | {app.id for app in self._observed.apps.values()}
-        return [self._version, digest(self.policy and effective(self.policy), sorted(apps))]
+        return [self._version, _state(self.policy, apps)]
 
     def _problem(self, message: str, *, incomplete: bool = True) -> None:
         self.problems.append(f'{self._where}: policy "{self.entry.name}": {message}')
@@ -81,10 +95,9 @@ class Goal:
             self._pins[policy_pin(self.entry.handle)] = self.live.ref
         document = self._document(base)
         rules = self._rules(base)
-        # Part of a new config could give access that neither it nor the old one gives.
-        if document is None or (self._incomplete and not self.is_repair):
+        if document is None:
             return None
-        if self.entry.active and not any(rule.active for rule in rules):
+        if self.entry.active and not self._incomplete and not any(rule.active for rule in rules):
             self.notes.append(f'policy "{self.entry.name}" has no active rule, so Okta never applies it')
             self.is_idle = self.entry.rules is None
         return replace(base.holding(document), active=self.entry.active or base.system, rules=rules)
@@ -289,6 +302,10 @@ class Goal:
         if self.policy is None or self._incomplete:
             return []
         return list({app.id: app for app in self._observed.apps.values() if app.policy != self.ref}.values())
+
+
+def _state(policy: Item | None, apps: frozenset[str]) -> str:
+    return digest(policy and effective(policy), sorted(apps))
 
 
 def _completed(declared: Json) -> Json:

@@ -117,7 +117,11 @@ def _enrollment_check(today: Items, admin: Admin, console: Items) -> Objection:
     def objection(state: Items) -> str:
         if not (found := prover.find(harm, state, today)):
             return ""
-        return f"{admin.login} could be locked out: {found[0]} may leave them no usable authenticator"
+        rule, outcome = found
+        offered = set[str]().union(*(_offered(old.settings) for old in prover.outcomes(today)))
+        lost = ", ".join(sorted(offered - _offered(outcome.settings)))
+        cure = f"; to keep what they may use now, declare {lost} `optional`" if lost else ""
+        return f"{admin.login} could be locked out: {rule} may leave them no usable authenticator{cure}"
 
     return objection
 

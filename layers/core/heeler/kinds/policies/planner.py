@@ -1,8 +1,8 @@
 """The pure plan for one key.
 
-It has up to five routes, each safe by itself from the live state, so that what is held, stuck or only
-observed never delays a repair: repairs, entries that the config has changed, baselines, and then the
-entries and the baselines that are in observe mode.
+It has several routes, each safe by itself from the live state, so that what is held, stuck or only
+observed never delays a repair: repairs, entries that the config has changed, repairs to those of them
+that have to wait, baselines, and then the entries and the baselines that are in observe mode.
 """
 
 from collections.abc import Iterable, Sequence
@@ -64,7 +64,12 @@ class _Planner:
     def plan(self) -> Plan:
         goals = [goal for goal in self._goals if goal.policy]
         self._declared([goal for goal in goals if goal.enforce and goal.is_repair], enforce=True)
-        self._declared(self._free([g for g in goals if g.enforce and not g.is_repair]), enforce=True)
+        changed = [goal for goal in self._goals if goal.enforce and not goal.is_repair]
+        free = self._free([goal for goal in changed if goal.policy])
+        is_held = self._declared(free, enforce=True)
+        for goal in changed:
+            if is_held or goal not in free:
+                self._meanwhile(goal)
         self._baselines(enforce=True)
         self._declared([goal for goal in goals if not goal.enforce], enforce=False)
         self._baselines(enforce=False)
@@ -111,14 +116,15 @@ class _Planner:
                 )
         return free
 
-    def _declared(self, goals: list[Goal], *, enforce: bool) -> None:
+    def _declared(self, goals: list[Goal], *, enforce: bool) -> bool:
+        """Returns whether the route needs approval."""
         if not goals:
-            return
+            return False
         target = self._arranged(goals)
         addresses = [step.address for step in any_order(self._live, target)]
         touched = {parent or ref for parent, ref in addresses}
         if not (differing := [goal for goal in goals if goal.ref in touched or goal.arrivals]):
-            return
+            return False
         self._differing |= {goal.ref for goal in differing}
         self._targets.append(target)
         trust = min(goal.trust for goal in differing)
@@ -127,6 +133,19 @@ class _Planner:
         arrivals = [app for goal in goals for app in goal.arrivals]
         route = find_route(self._observed, target, arrivals, trust, self._recency(addresses))
         self._changes.add(route, enforce=enforce, repairs=trust > Trust.NEW)
+        return bool(route.hold)
+
+    def _meanwhile(self, goal: Goal) -> None:
+        if not (kept := goal.meanwhile()):
+            return
+        policy, trust = kept
+        target = tuple(policy if other.ref == policy.ref else other for other in self._live)
+        if not self._scope.family.per_app:
+            trust = Trust.REPAIR  # what it does depends on the policies around it
+        if addresses := [step.address for step in any_order(self._live, target)]:
+            route = find_route(self._observed, target, (), trust, self._recency(addresses))
+            if not route.hold:
+                self._changes.add(route, enforce=True, repairs=True)
 
     def _baselines(self, *, enforce: bool) -> None:
         baselines = [baseline for baseline in self._scope.baselines if baseline.enforce == enforce]
