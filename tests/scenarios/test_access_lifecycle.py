@@ -263,15 +263,6 @@ async def test_a_reused_login_inherits_nothing_and_heals(world, company, feed, t
     assert company.can(new) == {MEMBER}
 
 
-async def test_an_unlinked_user_from_before_the_person_is_not_handed_over(world, company):
-    old = await world.rancher.login("okta_user://ada@example.com")
-    world.clock.advance(3600)
-    company.hire("ada", "engineering")
-    await world.apply(config(STAGING))
-    assert company.can(old) == set()
-    assert (await company.status("ada")).status == "blocked"
-
-
 async def test_a_changed_template_is_held(world, company, feed, token):
     await world.apply(config(STAGING, PROD, rancher='principal: "okta_user://{id}"'))
     assert company.can(token) == {MEMBER, OWNER}

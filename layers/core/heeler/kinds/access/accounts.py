@@ -16,7 +16,8 @@ from heeler.kinds.roles.diff import UNBIND_STAGE, listed
 LINK, DISABLE, ENABLE = "link", "disable", "enable"
 REVOKE, DROP_GROUPS = "delete-tokens", "drop-groups"
 LEFT, RENAMED, SUSPENDED, UNASSIGNED = "left", "renamed", "suspended", "unassigned"
-FINAL = (LEFT, RENAMED)  # after these, no old token may ever work again
+REUSED = "reused"  # by a newcomer, and nothing says whose it was
+FINAL = (LEFT, RENAMED, REUSED)  # after these, no old token may ever work again
 CLOSING = "closing"  # in memory: the next read takes everything that a receipt needs
 _FORGET_REFUSAL = 24 * 3600
 
@@ -28,7 +29,11 @@ def _on_user(person: Person, account: Account, action: str, summary: str, after:
         summary=summary,
         before={"enabled": account.user.enabled},
         after={"okta_id": person.okta.id} | after,
-        args={"version": account.user.version, "org": person.grants.directory.org},
+        args={
+            "version": account.user.version,
+            "org": person.grants.directory.org,
+            "activated": max(person.okta.activated, account.user.activated),
+        },
         enforce=person.grants.enforce,
         undoes=False,
     )
@@ -38,12 +43,15 @@ def link(person: Person, account: Account, because: str = "") -> Change:
     """Records whose user it is, and why it is disabled if Heeler did that."""
     summary = f"mark Rancher user {account.user.name} as theirs"
     change = _on_user(person, account, LINK, summary, {"because": because})
-    return replace(change, optional=True, from_sweep=not because, stage=UNBIND_STAGE - 1)
+    return replace(
+        change, optional=True, from_sweep=not because, read_back=bool(because), stage=UNBIND_STAGE - 1
+    )
 
 
 def disable(person: Person, account: Account, because: str) -> Change:
     summary = f"disable Rancher user {account.user.name} ({because})"
-    change = _on_user(person, account, DISABLE, summary, {"enabled": False, "because": because})
+    after = {"enabled": False, "because": because} | ({"okta_id": None} if because == REUSED else {})
+    change = _on_user(person, account, DISABLE, summary, after)
     undoes = bool(account.user.disabled_because)
     return _gated(replace(change, effect="are disabled in Rancher", read_back=True, undoes=undoes), because)
 
@@ -59,7 +67,7 @@ def revoke(person: Person, account: Account, because: str) -> Change:
         action=REVOKE,
         target=account.user.name,
         summary=f"delete the tokens of Rancher user {account.user.name}",
-        before={"tokens": account.tokens.live} if account.tokens else None,
+        before={"tokens": account.tokens.live if account.tokens else None},
         enforce=person.grants.enforce,
         stage=1,
         read_back=True,
@@ -131,6 +139,7 @@ class Accounts:
         marks = {
             objects.OKTA_ID: after["okta_id"],
             objects.OKTA_ORG: change.args["org"],
+            objects.OKTA_ACTIVATED: change.args["activated"] or None,
             objects.DISABLED_BECAUSE: because,
             objects.DISABLED_BY: because and context.config.instance,
         }

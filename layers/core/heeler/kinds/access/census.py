@@ -20,7 +20,7 @@ from heeler.kinds.access.observed import (
     stale_groups,
 )
 from heeler.kinds.access.others import is_group
-from heeler.kinds.access.ownership import owner_of, remembered_users, witnesses
+from heeler.kinds.access.ownership import AWAITED, owner_of, remembered_users, witnesses
 from heeler.kinds.access.people import OktaUser
 from heeler.kinds.access.person import entries_of, why_closed
 from heeler.kinds.access.snapshot import Snapshot
@@ -69,7 +69,16 @@ class Census:
         owners = (
             (user, owner_of(user, bound, claims, self._grants.directory)) for user in self._snapshot.users
         )
-        return {user.name: owner for user, owner in owners if owner}
+        return self._awaited_users() | {user.name: owner for user, owner in owners if owner}
+
+    def _awaited_users(self) -> dict[str, str]:
+        """Those of people who logged in and were then renamed or deleted, all between two looks."""
+        taken = {okta.principal for okta in self._snapshot.people.values()}
+        return {
+            user.name: key.removeprefix(f"{PERSON}/")
+            for key, memory in self._memories.items()
+            if (user := self.user_of.get(memory.get(AWAITED, ""))) and memory[AWAITED] not in taken
+        }
 
     def observations(self) -> Iterator[tuple[str, Observed]]:
         snapshot = self._snapshot
@@ -91,9 +100,15 @@ class Census:
         listed = self._snapshot.people
         owners = (key.removeprefix(f"{PERSON}/") for key in self._by_owner if key.startswith(f"{PERSON}/"))
         for okta_id in sorted({*self._linked, *owners} - listed.keys()):
-            login = self._memories.get(f"{PERSON}/{okta_id}", {}).get("login", "")
-            yield self.person(OktaUser(okta_id, login, people.GONE))
+            yield self.person(OktaUser(okta_id, self._last_login(okta_id), people.GONE))
         yield from map(self.person, listed.values())
+
+    def _last_login(self, okta_id: str) -> str:
+        """`protect` and the journal go by it, so it must outlast the table as well as the Okta user."""
+        users = sorted(self._linked.get(okta_id, ()), key=lambda user: not user.enabled)
+        template = self._grants.section.principal
+        logins = (people.login_in(template, name) for user in users for name in user.principals)
+        return self._memories.get(f"{PERSON}/{okta_id}", {}).get("login") or next(filter(None, logins), "")
 
     def person(self, okta: OktaUser) -> Person:
         snapshot, key = self._snapshot, f"{PERSON}/{okta.id}"
@@ -108,10 +123,8 @@ class Census:
         person.twins = [other for other in self._holders.get(okta.principal, ()) if other is not okta]
         if self._grants.section.okta_app and not okta.has_left:
             person.assigned = self._is_assigned(person)
-        if current and not why_closed(person):
-            person.stale_groups = stale_groups(
-                snapshot.logins.get(current.name), snapshot.group_ids, person.groups
-            )
+        if (account := person.current) and not why_closed(person):
+            person.stale_groups = stale_groups(account.login, snapshot.group_ids, person.groups)
         return person
 
     def strangers(self) -> Iterator[User]:

@@ -15,7 +15,7 @@ from heeler.kinds.access.grants import Grants
 from heeler.kinds.access.names import group_of
 from heeler.kinds.access.observed import Account, Person, Principal, Tokens, stale_groups
 from heeler.kinds.access.others import is_group, plan_principal, principal_holder
-from heeler.kinds.access.ownership import owner_of, remembered_users, witnesses
+from heeler.kinds.access.ownership import AWAITED, owner_of, remembered_users, witnesses
 from heeler.kinds.access.people import OktaUser
 from heeler.kinds.access.person import PersonPlanner, entries_of, holder_of, why_closed
 from heeler.kinds.context import Context
@@ -70,6 +70,7 @@ class DirectReader:
             grants = await self._current.get(fresh_names=True)
         person = Person(grants, okta, memory, frozenset(group.id for group in groups), lacks=lacks)
         await self._read_rancher(person)
+        await self._read_awaited(person)
         await together(self._read_assignment(person), self._read_twins(person))
         await together(self._read_leftovers(person), self._read_stale_groups(person, groups, began))
         return person
@@ -105,6 +106,21 @@ class DirectReader:
             account.owner = owner_of(account.user, bound, claims, grants.directory)
             if account.owner == person.okta.id or principal in account.user.principals:
                 person.accounts.append(account)
+
+    async def _read_awaited(self, person: Person) -> None:
+        """They may have logged in and then been renamed or deleted, all since the last look."""
+        principal = person.memory.get(AWAITED, person.okta.principal)
+        if principal == person.okta.principal or any(principal in a.user.principals for a in person.accounts):
+            return
+        account = await self._account(user_name_of(principal))
+        if (
+            account
+            and principal in account.user.principals
+            and not account.user.okta_id
+            and not await people.holders_of(self._context.okta, self._section.principal, principal)
+        ):
+            account.owner = person.okta.id
+            person.accounts.append(account)
 
     async def _account(self, name: str) -> Account | None:
         user, attribute = await together(

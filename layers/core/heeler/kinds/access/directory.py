@@ -105,14 +105,18 @@ class Resolution:
             for word in {named.id.casefold(), named.name.casefold()}:
                 by_word.setdefault(word, []).append(named)
         principals = self.memory["group principals"] = {}
+        as_group = {name for grant in section.access or () if grant.as_ == "group" for name in grant.groups}
         for name in names_in(section, GROUP):
             self.name(
                 GROUP, name, by_word.get(name.casefold(), ()), by_id.get(self.before.pin(GROUP, name)), groups
             )
             if group := by_id.get(Directory(self.memory).pin(GROUP, name)):
                 # Until a rename is approved, the binding stays on the name that people's tokens carry.
-                held = any(question.target == f"{GROUP} {name}" for question in self.questions)
-                last = self.before.group_principal(name) if held else ""
+                last, key = self.before.group_principal(name), f"{GROUP} {name}"
+                called = (section.group_principal.parse(last) or {}).get("name", group.name)
+                if name in as_group and group.name not in (called, name) and not self._is_asked(key):
+                    self._follow_rename(GROUP, name, group)  # the config's id, or spelling, still fits
+                last = last if self._is_asked(key) else ""
                 principals[name] = last or section.group_principal.render(group._asdict()) or ""
 
     def name(
@@ -147,15 +151,19 @@ class Resolution:
             if not cure.startswith("did") and not 0 < len(names) <= _MOST_SUGGESTED:
                 cure = "correct the name, or remove it"
             self.problem(key, f"Okta has no {sort} `{name}`; {cure}")
-        elif self.before.memory.get(f"renamed {key}") == pinned.name:
-            self.memory[f"renamed {key}"] = pinned.name
         else:
-            why = (
-                f"the Okta {sort} `{name}` was renamed to `{pinned.name}`; change the config, or approve this"
-            )
-            self._ask(
-                key, f"go on taking `{name}` to mean `{pinned.name}`", why, {f"renamed {key}": pinned.name}
-            )
+            self._follow_rename(sort, name, pinned)
+
+    def _follow_rename(self, sort: str, name: str, now: Named) -> None:
+        key = f"{sort} {name}"
+        if self.before.memory.get(f"renamed {key}") == now.name:
+            self.memory[f"renamed {key}"] = now.name
+        else:
+            why = f"the Okta {sort} `{name}` was renamed to `{now.name}`; change the config, or approve this"
+            self._ask(key, f"go on taking `{name}` to mean `{now.name}`", why, {f"renamed {key}": now.name})
+
+    def _is_asked(self, key: str) -> bool:
+        return any(question.target == key for question in self.questions)
 
     def keep(self, sort: str, name: str) -> None:
         self.memory[f"{PIN} {sort} {name}"] = self.before.pin(sort, name)

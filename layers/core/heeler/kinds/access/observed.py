@@ -56,7 +56,9 @@ class Person:
 
     @property
     def current(self) -> Account | None:
-        """The user that they would sign in as today."""
+        """The user that they would sign in as today or, with no principal, the one that they last had."""
+        if not self.okta.principal:
+            return max(self.accounts, key=lambda one: (one.user.enabled, one.user.disabled_at), default=None)
         return next((one for one in self.accounts if self.okta.principal in one.user.principals), None)
 
 

@@ -6,7 +6,8 @@ from heeler.config.template import subject_of
 from heeler.engine.plan import Alert, Plan, Status
 from heeler.kinds.access.directory import GRANTS, HELD
 from heeler.kinds.access.grants import Grants
-from heeler.kinds.access.observed import PRINCIPAL, Names, Principal, Stranger
+from heeler.kinds.access.observed import PERSON, PRINCIPAL, Names, Principal, Stranger
+from heeler.kinds.access.people import login_in
 from heeler.kinds.roles.diff import Diff, Holder, Notes
 from heeler.kinds.roles.objects import User
 
@@ -38,7 +39,9 @@ def plan_principal(key: str, seen: Principal, now: float) -> Plan:
         notes.add(Status.BLOCKED, f"Rancher has no user {seen.principal}; after `local://` goes a user's id")
     else:
         binds = diff.binds(notes)
-    unbinds = diff.unbinds(notes)
+    names = (seen.user.username, seen.user.okta_id) if seen.user else ()
+    protected = grants.protects(login_in(grants.section.principal, seen.principal), *names)
+    unbinds = diff.unbinds(notes, protected=protected)
     # The limits count keys, and this one key can stand for a whole department.
     if seen.members > (most := grants.config.limits.people_losing_access):
         why = f"this group has more members than limits.people_losing_access ({most})"
@@ -51,10 +54,19 @@ def plan_principal(key: str, seen: Principal, now: float) -> Plan:
         status=notes.status,
         message=notes.message,
         due=notes.due,
+        forward=_relying(seen) if unbinds else (),
+        first=holder.is_group and bool(binds),  # before its members lose the bindings that it replaces
         memory=memory | ({"user": seen.user.name} if seen.user else {}),
         managed=len(diff.ours),
         stack=diff.stack,
     )
+
+
+def _relying(seen: Principal) -> tuple[str, ...]:
+    """The key of the person who signs in as this principal, since their grants may rest on its bindings."""
+    if seen.user and seen.user.okta_id:
+        return (f"{PERSON}/{seen.user.okta_id}",)
+    return (SWEEP,) if seen.grants.section.principal.parse(seen.principal) else ()
 
 
 def plan_stranger(key: str, seen: Stranger) -> Plan:

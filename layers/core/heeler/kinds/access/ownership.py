@@ -8,6 +8,8 @@ from heeler.kinds.access.observed import PERSON
 from heeler.kinds.roles.diff import Holder
 from heeler.kinds.roles.objects import Binding, User
 
+AWAITED = "awaited"  # in memory: a principal of theirs that had no Rancher user at the last look
+
 
 def remembered_users(memory: Json) -> dict[str, str]:
     """The uid of each, since a user that is deleted and made again has the same name."""

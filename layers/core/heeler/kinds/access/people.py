@@ -45,12 +45,18 @@ def is_unique(template: PrincipalTemplate) -> bool:
     return bool({"id", "login", "profile.login"} & set(template.fields))
 
 
+def login_in(template: PrincipalTemplate, principal: str) -> str:
+    """The login that a principal is made from, or "" if it is not made from one."""
+    values = template.parse(principal) or {}
+    return values.get("login") or values.get("profile.login", "")
+
+
 async def holders_of(okta: OktaClient, template: PrincipalTemplate, principal: str) -> list[OktaUser]:
     """The users who sign in as exactly this principal. Unless it is unique, this rests on a lagging index."""
     values = template.parse(principal)
     if values is None:
         return []
-    key = values.get("id") or values.get("login") or values.get("profile.login")
+    key = values.get("id") or login_in(template, principal)
     bodies: Iterable[Json | None]
     if key and "/" not in key:
         bodies = [await okta.find(path("users", key))]

@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 from heeler.clock import from_iso
-from heeler.engine.plan import Alert, Change, Plan, Status, Urgency
+from heeler.engine.plan import Alert, Change, Plan, Status
 from heeler.engine.ports import Json
 from heeler.kinds.access import accounts, people
-from heeler.kinds.access.accounts import CLOSING, LEFT, RENAMED
+from heeler.kinds.access.accounts import CLOSING, FINAL, LEFT, RENAMED
 from heeler.kinds.access.closing import Closing
 from heeler.kinds.access.directory import GRANTS
-from heeler.kinds.access.observed import PERSON, Account, Person
+from heeler.kinds.access.observed import PERSON, PRINCIPAL, Account, Person
+from heeler.kinds.access.ownership import AWAITED
 from heeler.kinds.access.reopening import reopen
-from heeler.kinds.roles.diff import BIND, Diff, Holder, Notes, listed
+from heeler.kinds.roles.diff import BIND, UNBIND, Diff, Holder, Notes, listed
 from heeler.kinds.roles.rules import Entry
 
 _RECHECK_GROUPS = 60  # a refresh that was under way in Rancher can write a dropped group back
@@ -39,6 +40,10 @@ def holder_of(person: Person) -> Holder:
     current, grants = person.current, person.grants
     user = current.user.name if current else ""
     return Holder(grants.config.instance, person.key, person.okta.principal, user, org=grants.directory.org)
+
+
+def _identity(account: Account) -> str:
+    return f"{account.user.name}:{account.user.uid}"
 
 
 class PersonPlanner:
@@ -78,6 +83,10 @@ class PersonPlanner:
             self._plan_absence()
         else:
             self._plan_active()
+        if self._okta.principal in self._grants.by_principal and any(
+            change.action == UNBIND for change in self._changes
+        ):
+            self._forward.append(f"{PRINCIPAL}/{self._okta.principal}")  # its grants may rest on that binding
         return Plan(
             key=self._person.key,
             subject=self._okta.login,
@@ -104,6 +113,8 @@ class PersonPlanner:
             return "" if account.owner == self._okta.id else f"belongs to the Okta user {account.owner}"
         if self._okta.has_left and self._person.twins:
             return "may be a colleague's"
+        if self._person.memory.get("not theirs") == _identity(account) and not self._okta.has_left:
+            return "someone else used before them"
         last_login = account.login.at if account.login else None
         if (
             last_login is not None
@@ -111,7 +122,7 @@ class PersonPlanner:
             and self._grants.section.principal.provider not in _DIRECTORIES
             and not (self._okta.has_left or self._grants.directory.former_orgs)
         ):
-            return "last logged in before this Okta user existed"
+            return "someone else used before them"
         return ""
 
     def _plan_leaver(self) -> None:
@@ -122,13 +133,12 @@ class PersonPlanner:
     def _plan_absence(self) -> None:
         """Suspended or unassigned. A disabled user keeps its bindings, which makes the return immediate."""
         for account in self._own:
-            self._changes += self._closing.close(
-                account, RENAMED if account in self._former else self._closed
-            )
+            because = LEFT if self._was_away(account) else self._closed
+            self._changes += self._closing.close(account, RENAMED if account in self._former else because)
         if self._closing.leaves_open or not self._own:
             self._unbind_all()
         else:
-            self._changes += self._unbinds()
+            self._changes += self._diff.unbinds(self._notes, protected=self._protected)
         if self._diff.wanted or self._own:
             self._notes.add(Status.WAITING, f"{self._closed} in Okta")
 
@@ -146,7 +156,7 @@ class PersonPlanner:
             self._refuse_reuse()
         moving = [change for account in self._former for change in self._closing.close(account, RENAMED)]
         binds = self._binds()
-        unbinds = self._unbinds()
+        unbinds = self._diff.unbinds(self._notes, protected=self._protected)
         if self._template_changed():
             why = "the `principal` template has changed, which moves them to a new Rancher user"
             moving, binds, unbinds = (
@@ -164,6 +174,8 @@ class PersonPlanner:
         assert self._current is not None
         if self._current.owner:
             self._forward.append(f"{PERSON}/{self._current.owner}")
+        elif self._current.user.enabled and not self._is_spared(self._current):
+            self._changes.append(accounts.disable(self._person, self._current, accounts.REUSED))
         if not self._person.twins:
             name = self._current.user.name
             self._notes.add(
@@ -171,6 +183,9 @@ class PersonPlanner:
                 f"{self._okta.principal} is Rancher user {name}, which {self._usurped}, so nothing is bound. "
                 f"Delete {name} in Rancher; this then heals by itself",
             )
+
+    def _is_spared(self, account: Account) -> bool:
+        return self._protected or bool(account.user.username)
 
     def _template_changed(self) -> bool:
         template = self._grants.section.principal
@@ -212,14 +227,6 @@ class PersonPlanner:
         logged_in = current.login.at if current and current.login else None
         return [replace(change, args=change.args | {"logged_in": logged_in}) for change in binds]
 
-    def _unbinds(self) -> list[Change]:
-        changes = self._diff.unbinds(self._notes)
-        if not self._protected:
-            return changes
-        if kept := [change.summary for change in changes if change.urgency is Urgency.ROUTINE]:
-            self._notes.add(Status.DRIFTED, f"they are in `protect`, so Heeler will not {listed(kept)}")
-        return [change for change in changes if change.urgency is not Urgency.ROUTINE]
-
     def _keep(self, account: Account, unbinds: list[Change]) -> None:
         """The user that an active person signs in as."""
         person, user = self._person, account.user
@@ -237,28 +244,37 @@ class PersonPlanner:
         if not user.enabled:
             self._notes.add(Status.WAITING, f"someone else disabled Rancher user {user.name}, so it stays so")
         unmarked = user.okta_id != self._okta.id and account.has_logged_in(self._grants)
+        outdated = "" < user.activated < self._okta.activated
         can_mark = self._grants.enforce and accounts.DISABLE not in person.lacks and not person.twins
-        if can_mark and (unmarked or user.disabled_because):
+        if can_mark and (unmarked or outdated or user.disabled_because):
             self._changes.append(accounts.link(person, account))
 
     def _was_away(self, account: Account) -> bool:
         """Deactivated and activated again between two looks: what they held before must still die."""
-        before = self._person.memory.get("activated", self._okta.activated)
-        return (
-            before != self._okta.activated and account.user.enabled and not self._person.memory.get(CLOSING)
-        )
+        person, user = self._person, account.user
+        marked = user.activated if user.okta_id == self._okta.id else ""
+        if not "" < max(person.memory.get("activated", ""), marked) < self._okta.activated:
+            return False
+        if user.enabled:  # without the right to disable, deleting the tokens was all that could be done
+            return not (person.memory.get(CLOSING) and accounts.DISABLE in person.lacks)
+        return user.disabled_because not in FINAL
 
     def _memory(self) -> Json:
         before, okta = self._person.memory, self._okta
         memory = self._diff.memory if self._grants.manages_bindings else {}
         if self._own:
+            memory["users"] = " ".join(map(_identity, self._own))
+        if okta.principal and not (self._current or okta.has_left):
+            memory[AWAITED] = okta.principal
+        if self._own or AWAITED in memory:
             memory["login"] = okta.login
-            memory["users"] = " ".join(f"{one.user.name}:{one.user.uid}" for one in self._own)
             template = self._grants.section.principal.text
             memory["template"] = before.get("template", template) if self._template_changed() else template
         if self._current and self._current.login and not self._usurped:
             away = self._was_away(self._current) and any(change.action != BIND for change in self._changes)
-            memory["activated"] = before["activated"] if away else okta.activated
+            memory["activated"] = max(before.get("activated", ""), "" if away else okta.activated)
+        if self._current and self._usurped and not (self._person.twins or self._is_spared(self._current)):
+            memory["not theirs"] = _identity(self._current)  # their own login would wipe out the signs
         if before.get(CLOSING) and any(change.read_back for change in self._changes):
             memory[CLOSING] = True
         return memory

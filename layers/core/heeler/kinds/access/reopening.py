@@ -19,13 +19,15 @@ def reopen(
         notes.add(Status.WAITING, "disabled until Okta shows that they have the app again")
         return []
     needs = [change.id for change in unbinds]
-    if person.stale_groups:
+    tokens = account.tokens or Tokens(listable=False)
+    # A stale group matters only if it gives something to a token that wakes up. The next login replaces it.
+    tokens_wake = because not in accounts.FINAL or tokens != Tokens()
+    if tokens_wake and not person.grants.directory.bound.keys().isdisjoint(person.stale_groups):
         needs.append(f"{accounts.DROP_GROUPS} {account.user.name}")
     enable = replace(accounts.enable(person, account), needs=tuple(needs))
     if because not in accounts.FINAL:
         return [enable]
-    tokens = account.tokens or Tokens(listable=False)
-    waking = [binding for binding in hand_made(person, account) if binding.role not in diff.wanted]
+    waking = [b for b in hand_made(person, account) if not b.owner and b.role not in diff.wanted]
     reasons = []
     if not tokens.listable:
         reasons.append("its old legacy tokens cannot be listed, and would work again")

@@ -115,6 +115,7 @@ class Diff:
         self.missing = [role for role in self.wanted if role not in satisfied]
         self._satisfied = satisfied
         self._binds: dict[Role, Change] = {}
+        self._stuck: set[str] = set()  # the targets of roles that are due, and cannot be given now
 
     @property
     def stack(self) -> str:
@@ -154,6 +155,8 @@ class Diff:
                 notes.look_again(self._now + _SOON)
             else:
                 self._binds[role] = self._bind(role, name, what)
+            if role not in self._binds and role.target:
+                self._stuck.add(role.target)
         if needs_user:
             notes.add(Status.WAITING, f"{listed(needs_user)} needs a Rancher user, which a first login makes")
             if self._satisfied or any(change.enforce for change in self._binds.values()):
@@ -164,11 +167,12 @@ class Diff:
         holder, namespace = self._holder, self._catalog.namespace(role)
         ref, is_admin = ref_of(role.scope, namespace, name), self._catalog.is_admin(role)
         self._refs.add(ref)
+        moves = any(binding.role == role for binding in self.unwanted)  # from another principal
         return Change(
             action=BIND,
             target=f"{namespace}/{name}".lstrip("/"),
             summary=f"grant {what}",
-            effect="" if holder.is_group else f"gain {self._catalog.place(role)}",
+            effect="" if holder.is_group or moves else f"gain {self._catalog.place(role)}",
             after={"principal": holder.principal, "role": role.id, "on": role.target},
             args={"ref": ref, "user": holder.user, "is_group": holder.is_group, "org": holder.org},
             enforce=any(entry.enforce for entry in self.wanted[role]),
@@ -178,7 +182,7 @@ class Diff:
             undoes=ref in self._before.get("bindings", ""),
         )
 
-    def unbinds(self, notes: Notes) -> list[Change]:
+    def unbinds(self, notes: Notes, *, protected: bool = False) -> list[Change]:
         """Deletes the unwanted bindings, each after whatever replaces it, unless a broken entry keeps it."""
         for entry in self._mine:
             if entry.until is not None and entry.until > self._now:
@@ -187,11 +191,15 @@ class Diff:
                 notes.add(Status.BLOCKED, f"{entry.where}: {entry.problem}")
         changes, earned = [], self._earned
         for binding in self.unwanted:
+            what = self._catalog.describe(binding.role)
             if self._has_expired(binding):
                 changes.append(replace(self.unbind(binding), limit=None, urgency=Urgency.OFFBOARDING))
             elif keeper := self._rules.keeper(binding.role, self._mine, earned=binding.ref in earned):
-                what = self._catalog.describe(binding.role)
                 notes.add(Status.BLOCKED, f"{what} is kept until {keeper.where} is put right")
+            elif protected:
+                notes.add(Status.DRIFTED, f"{what} is kept, because they are in `protect`")
+            elif binding.target in self._stuck and not self._rules.gives(binding.role):
+                notes.add(Status.WAITING, f"{what} is kept until its replacement is made")
             else:
                 changes.append(self._after_replacement(binding))
         return changes
@@ -212,7 +220,10 @@ class Diff:
             return change
         # An observed or held replacement must not keep a role that nothing gives, unless it is the only one.
         only = not self._satisfied.intersection(same_place)
-        needs = tuple(self._binds[other].id for other in same_place if only and other in self._binds)
+        binds = [self._binds[other] for other in same_place if only and other in self._binds]
+        # Nor may an entry that only observes keep a mover's role.
+        is_mover = self._rules.gives(role) and role not in self.wanted
+        needs = tuple(bind.id for bind in binds if bind.enforce or not is_mover)
         effect = change.effect and f"lose {self._catalog.describe(role)}"
         moves = role in self.wanted  # to another principal
         return replace(change, needs=needs, effect="" if moves else effect, revokes=int(not moves))

@@ -12,6 +12,7 @@ from heeler.kinds.events import KEY_ANNOTATION
 INSTANCE = "heeler/instance"  # a label on bindings
 OKTA_ID = "heeler/okta-id"  # a label on bindings, and an annotation on users
 OKTA_ORG = "heeler/okta-org"
+OKTA_ACTIVATED = "heeler/okta-activated"  # on users: a later one means that the person left and came back
 STACK = "heeler/stack"
 DISABLED_BY, DISABLED_BECAUSE, DISABLED_AT = (f"heeler/disabled-{part}" for part in ("by", "because", "at"))
 _INHERITED = "authz.management.cattle.io/grb-owner"
@@ -111,6 +112,7 @@ class User(NamedTuple):
     org: str
     disabled_because: str  # set only if this instance disabled it
     disabled_at: str
+    activated: str
 
     @classmethod
     def of(cls, body: Json, instance: str) -> "User":
@@ -129,6 +131,7 @@ class User(NamedTuple):
             intern(marks.get(OKTA_ORG, "")),
             ours.get(DISABLED_BECAUSE, ""),
             ours.get(DISABLED_AT, ""),
+            marks.get(OKTA_ACTIVATED, ""),
         )
 
 

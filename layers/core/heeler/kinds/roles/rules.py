@@ -54,6 +54,9 @@ class Rules:
             for role in entry.roles:
                 self._giving.setdefault(role, []).append(entry)
 
+    def gives(self, role: Role) -> bool:
+        return role in self._giving
+
     def enforces(self, role: Role) -> bool:
         entries = self._giving.get(role)
         return any(entry.enforce for entry in entries) if entries else self.enforce
@@ -67,7 +70,7 @@ class Rules:
             for_holder = entry in mine or entry.names_lost or (entry.names_unknown and not earned)
             if for_holder and entry.could_give(role):
                 return entry
-        if self.broken and not earned and role not in self._giving:
+        if self.broken and not earned and not self.gives(role):
             return self.broken[0]
         # A project that Rancher did not list says nothing of what a glob was meant to match.
         if role.scope == "project" and role.target not in self.catalog.projects:
