@@ -116,22 +116,22 @@ async def test_no_failing_step_refuses_a_consumer_or_leaves_an_orphan(server, wh
 @EVERY_SERVER
 async def test_over_a_year_of_capped_lifetimes_no_token_expires(server):
     async with open_stack(*SERVERS[server]) as world:
-        world.rancher.set_setting("auth-token-max-ttl-minutes", str(15 * 24 * 60))
-        await set_own_token(world, world.rancher.add_token(world.rancher.product_user, ttl=15 * DAY))
+        world.rancher.set_setting("auth-token-max-ttl-minutes", str(27 * 24 * 60))
+        await set_own_token(world, world.rancher.add_token(world.rancher.product_user, ttl=27 * DAY))
         scoped = f"    scoped: {{access: [{PROD}], token: {{secret: ci/scoped, cluster: prod, ttl: 90d}}}}\n"
         await world.apply(config(token="ttl: 90d") + scoped)
         seen = [set(), set(), set()]
 
-        for _ in range(365 // 5):
+        for _ in range(0, 365, 9):
             current = await token(world), (await stored(world, "ci/scoped"))["token"], await own_token(world)
-            await world.wait(5 * DAY + 10)
+            await world.wait(9 * DAY + 10)
             for each, history in zip(current, seen, strict=True):
                 assert is_alive(world, each)
                 history.add(each)
 
         minted = [write for write in await world.writes() if write.action == "rotate-token"]
-        assert [len(history) for history in seen] == [1 + 365 // 10] * 3  # at two thirds of 15 days
-        assert len(minted) == 3 * (365 // 10) + 2
+        assert [len(history) for history in seen] == [1 + 365 // 18] * 3  # at two thirds of 27 days
+        assert len(minted) == 3 * (365 // 18) + 2
         assert (len(tokens(world)), len(tokens(world, "scoped")), world.alerts) == (1, 1, [])
 
 
