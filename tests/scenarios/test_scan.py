@@ -97,7 +97,7 @@ async def test_people_who_were_deleted_or_renamed_are_known_by_heelers_marks(cli
     cli.write(config())
 
     assert await found(cli) == {
-        "leavers": ["okta_user://ada@example.com"],
+        "leavers": ["ada@example.com"],
         "former_users": ["rob@example.com"],
     }
     world.okta.deny("okta.users.read")

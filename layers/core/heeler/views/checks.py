@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 DORMANT_DAYS = 90
 LONGEST_TOKEN = "auth-token-max-ttl-minutes"
-_HEELER = "Heeler does, given `rancher.access` and `mode: enforce`."
+_HEELER = "With `rancher.access` and `mode: enforce`, Heeler does this."
 
 
 class Check(NamedTuple):
@@ -55,8 +55,8 @@ CHECKS = (
         ("people", "groups", "logins"),
         "person keeps a group in Rancher that they have left in Okta",
         "people keep groups in Rancher that they have left in Okta",
-        "Have them log in again, or take the groups from Rancher's cache. Heeler does that for groups that "
-        "give a role, given `rancher.access` and `mode: enforce`.",
+        "Have them log in again, or take the groups from Rancher's cache. With `rancher.access` and "
+        "`mode: enforce`, Heeler does this for each group that gives a role.",
     ),
     Check(
         "strangers",

@@ -1,7 +1,10 @@
 """Reads the sweep's snapshot for a view: with or without a config, and past whatever cannot be read."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from sys import intern
 from typing import TypeVar
 
@@ -13,15 +16,18 @@ from heeler.engine.ports import Json
 from heeler.engine.records import Records
 from heeler.errors import Blocked, Retry
 from heeler.kinds.access.directory import GRANTS
+from heeler.kinds.access.names import read_okta
 from heeler.kinds.access.observed import PERSON, PRINCIPAL
 from heeler.kinds.access.people import OktaUser
 from heeler.kinds.access.snapshot import Snapshot, SnapshotReader
 from heeler.kinds.context import Context
 from heeler.kinds.roles.store import Store
+from heeler.okta.client import path
 from heeler.views.org import Org
 from heeler.views.templates import guess_templates
 
 T = TypeVar("T")
+_AT_ONCE = 15
 
 
 class OrgReader(SnapshotReader):
@@ -57,6 +63,16 @@ class OrgReader(SnapshotReader):
         assert config.rancher is not None
         self._context, self._section = replace(self._context, config=config), config.rancher
         return self._org(await self._snapshot(False))
+
+    async def groups_among(self, people: set[str], org: Org) -> dict[str, list[str]]:
+        """The members of every group that several of these people can share, in the fewer requests."""
+        groups = org.snapshot.groups
+        ids = set(groups)
+        if len(people) < len(groups):
+            read = partial(read_okta, self._pages, self._okta, params={}, project=lambda group: group["id"])
+            lists = await each((read(path("users", id, "groups")) for id in people), at_once=_AT_ONCE)
+            ids = {id for id, count in Counter(chain.from_iterable(lists)).items() if count > 1}
+        return org.snapshot.members | await self._members(ids, groups)
 
     async def _snapshot(self, every_cached_group: bool) -> Snapshot:
         snapshot = await self.read(self._memories.get(GRANTS, {}), every_cached_group=every_cached_group)

@@ -17,10 +17,10 @@ async def answer(
     match question.get("ask"):
         case "plan":
             return (await heeler.preview(_required(config), pages)).as_json()
-        case "scan":
-            from heeler.views.scan import scan
+        case "scan" | "explain" | "report" | "import" | "adoptable" | "adopt":
+            from heeler.views.answers import view
 
-            return await scan(heeler.context(config or Config()), pages)
+            return await view(heeler.context(config or Config()), question, pages)
         case "doctor":
             from heeler.wiring.doctor import examine
 

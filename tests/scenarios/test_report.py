@@ -1,0 +1,155 @@
+"""`heeler report`, with the read-only role. The page is tested in a real browser."""
+
+import csv
+import io
+
+import pytest
+
+from heeler.rancher.role import Feature
+from tests.support.access import STAGING, config
+from tests.support.browser import open_browser
+from tests.support.cli import Cli
+from tests.support.messy_org import HOSTILE, furnish, person
+
+NAMES = "main tbody th"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, world):
+    world.sandbox.set_features([Feature.SCAN])
+    return Cli(tmp_path, monkeypatch, world)
+
+
+async def rows(cli):
+    result = await cli("report")
+    assert result.status == 0, result.err
+    return list(csv.DictReader(io.StringIO(result.out)))
+
+
+async def test_each_grant_has_its_source_its_state_and_whether_it_is_managed(cli, world, company):
+    world.sandbox.set_features(Feature)
+    sre = company.group("sre")
+    person(world, "ada", company.group("engineering"), roles=[("nodes-view", "prod")])
+    await world.apply(config(STAGING))
+    cli.write(config(STAGING))
+    world.rancher.add_binding("cluster-owner", cluster="prod", group="okta_group://sre")
+    person(world, "member", sre, cached=["sre"])
+    person(world, "moved", cached=["sre"])
+    person(world, "off", sre, cached=["sre"], status="DEPROVISIONED", enabled=False)
+    company.hire("new", "sre")
+
+    found = [row for row in await rows(cli) if row["kind"] == "person" and row["cluster"]]
+
+    fields = ("name", "role", "state", "source", "managed", "config")
+    assert sorted(tuple(row[name] for name in fields) for row in found) == [
+        ("ada@example.com", "cluster-member", "active", "Heeler", "yes", "heeler.yaml:6"),
+        ("ada@example.com", "nodes-view", "active", "direct", "no", ""),
+        ("member@example.com", "cluster-owner", "active", "group okta_group://sre", "no", ""),
+        (
+            "moved@example.com",
+            "cluster-owner",
+            "active, but has left the group",
+            "group okta_group://sre",
+            "no",
+            "",
+        ),
+        ("new@example.com", "cluster-owner", "from the next login", "group okta_group://sre", "no", ""),
+        ("off@example.com", "cluster-owner", "user disabled", "group okta_group://sre", "no", ""),
+    ]
+    assert {row["last_login"][:5] for row in found} == {"2027-", "never"}
+
+
+async def test_no_binding_is_left_out_and_each_user_has_what_rancher_says(cli, world):
+    furnish(world, 1)
+
+    holders = (await cli("report", "--json")).json["holders"]
+
+    names = {
+        "/".join(filter(None, map(b["metadata"].get, ("namespace", "name"))))
+        for b in world.rancher.bindings()
+    }
+    assert {grant["binding"] for holder in holders for grant in holder["grants"]} == names
+    for holder in (one for one in holders if one["enabled"] and one["kind"] == "person"):
+        real = world.sandbox.access(world.rancher.add_token(holder["user"]))
+        active = [g for g in holder["grants"] if g["state"].startswith("active") and g["role"] != "user"]
+        assert {(g["cluster"] or None, g["project"] or None, g["role"]) for g in active} == {
+            (role["cluster"], role["project"], role["role"]) for role in real
+        }
+
+
+async def test_formulas_are_neutralised_in_csv_and_exact_in_json(cli, world):
+    person(world, "=cmd()@example.com", roles=[("nodes-view", world.rancher.add_cluster("+1"))])
+
+    assert ("'=cmd()@example.com", "'+1") in {(row["name"], row["cluster"]) for row in await rows(cli)}
+    assert "=cmd()@example.com" in {one["name"] for one in (await cli("report", "--json")).json["holders"]}
+
+
+async def test_what_cannot_be_read_is_unknown_and_a_review_without_bindings_is_refused(cli, world):
+    person(world, "ada")
+    world.okta.deny("okta.users.read")
+    world.fail("rancher", path="userattributes", status=403)
+
+    (row,) = (row for row in await rows(cli) if row["kind"] == "external")
+    world.fail("rancher", path="clusterroletemplatebindings", status=403)
+    refused = await cli("report")
+
+    assert (row["okta_status"], row["last_login"], row["tokens"]) == ("unknown",) * 3
+    assert (refused.status, refused.out) == (1, "")
+
+
+async def test_the_page_sorts_filters_turns_and_keeps_hostile_names_as_text(cli, world):
+    cluster = world.rancher.add_cluster(HOSTILE)
+    for number in range(230):
+        person(world, f"p{number:03}", roles=[("cluster-member", "staging")])
+    person(
+        world,
+        "zed",
+        status="DEPROVISIONED",
+        roles=[(role, "prod") for role in ("nodes-view", "cluster-owner")],
+    )
+    person(
+        world,
+        f"{HOSTILE}$data@example.com",
+        roles=[(world.rancher.add_role_template(HOSTILE, "cluster"), cluster)],
+    )
+    page = cli.directory / "access.html"
+    page.write_text((await cli("report", "--html")).out)
+    shown = HOSTILE.replace("\x1b", "\\u{1b}").replace("\u202e", "\\u{202e}")
+
+    async with open_browser() as browser:
+        await browser.open(page)
+        assert await browser.texts("main thead th") == [
+            "Person",
+            "Okta",
+            "Last login",
+            "Global",
+            shown,
+            "local",
+            "prod",
+            "staging",
+        ]
+        assert await browser.texts("#position") == ["1 to 100 of 234"]
+        assert (await browser.texts(NAMES))[0] == f"{shown}$data@example.com"
+        await browser.click(f"{NAMES} button")
+        assert (await browser.texts("dialog[open] td")).count(shown) == 2
+        await browser.click("#close")
+
+        await browser.click("#next")
+        await browser.click("#next")
+        assert await browser.texts("#position") == ["201 to 234 of 234"]
+        await browser.click("main thead th:nth-child(7) button")
+        assert (await browser.texts(NAMES))[:2] == ["admin", "zed@example.com"]
+
+        await browser.type("#search", "P22 member")
+        await browser.click("main thead th button")
+        await browser.click("main thead th button")
+        assert await browser.texts(NAMES) == [f"p{number}@example.com" for number in range(229, 219, -1)]
+        await browser.type("#search", "")
+        await browser.click("#show [value=gone]")
+        assert await browser.texts(NAMES) == ["zed@example.com"]
+        await browser.click(f"#cluster [value={cluster}]")
+        assert await browser.texts("#position") == ["Nobody matches"]
+
+        assert await browser.run("return [window.hacked, document.images.length]") == [None, 0]
+        assert await browser.run("return performance.getEntriesByType('resource').length") == 0
+        assert await browser.errors() == []

@@ -1,0 +1,74 @@
+"""Prints the access review as CSV, as JSON, or as one HTML page."""
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+from string import Template
+
+from heeler.engine.ports import Json
+from heeler_cli.options import DONE
+from heeler_cli.output import note, print_csv, print_json
+from heeler_cli.scan_view import unreadable_lines
+
+_HOLDER = ("name", "kind", "okta_status", "user", "principal", "enabled", "last_login", "tokens")
+_GRANT = ("cluster", "project", "role", "admin", "state", "source", "managed", "config")
+_BINDING = ("cluster_id", "binding", "created")
+
+
+def show(report: Json, *, as_json: bool, as_html: bool) -> int:
+    if as_json:
+        print_json(report)
+    elif as_html:
+        print(_page(report), end="")
+    else:
+        rows = (
+            [*about, *(_cell(grant[name]) for name in (*_GRANT, *_BINDING))]
+            for holder in report["holders"]
+            if (about := _holder_cells(holder))
+            for grant in holder["grants"]
+        )
+        print_csv((*_HOLDER, *_GRANT, *_BINDING), rows)
+    for line in unreadable_lines(report):
+        note(*line)
+    return DONE
+
+
+def _holder_cells(holder: Json) -> list[object]:
+    cells = holder | {"tokens": "unknown"} if holder["user"] and holder["tokens"] is None else holder
+    return [_cell(cells[name]) for name in _HOLDER]
+
+
+def _cell(value: object) -> object:
+    return ("yes" if value else "no") if isinstance(value, bool) else value
+
+
+def _page(report: Json) -> str:
+    """Names reach the page only as JSON, and the script writes them only as text."""
+    kinds: dict[tuple[object, ...], int] = {}  # most grants differ only in their binding's name
+
+    def compact(grant: Json) -> tuple[int, str]:
+        kind = tuple(grant[name] for name in (*_GRANT, "cluster_id"))
+        return kinds.setdefault(kind, len(kinds)), grant["binding"]
+
+    holders = [
+        [*(holder[name] for name in _HOLDER), list(map(compact, holder["grants"]))]
+        for holder in report["holders"]
+    ]
+    fields = {"holder": _HOLDER, "grant": (*_GRANT, "cluster_id")}
+    data = report | {"holders": holders, "grants": list(kinds), "fields": fields}
+    page, style, script = (
+        files(__package__).joinpath(f"report/page.{ending}").read_text("utf-8")
+        for ending in ("html", "css", "js")
+    )
+    return Template(page).substitute(
+        style=style,
+        script=script,
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
