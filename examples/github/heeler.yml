@@ -1,0 +1,51 @@
+# A GitHub Actions workflow: the plan on each pull request, and a push on each merge.
+# Save it as .github/workflows/heeler.yml beside heeler.yaml, and set three repository variables:
+#   HEELER_SOURCE   what pip should install, such as git+https://github.com/YOUR-ORG/heeler@v0.1.0
+#   PLAN_ROLE       an IAM role for pull requests, and
+#   PUSH_ROLE       one that only the main branch may assume. docs/security.md has their permissions.
+name: heeler
+
+on:
+  pull_request:
+    paths: [heeler.yaml]
+  push:
+    branches: [main]
+    paths: [heeler.yaml]
+
+permissions:
+  contents: read
+  id-token: write
+  pull-requests: write
+
+concurrency: heeler-${{ github.ref }}
+
+jobs:
+  heeler:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.13"}
+      - run: pip install "$HEELER_SOURCE"
+        env:
+          HEELER_SOURCE: ${{ vars.HEELER_SOURCE }}
+      - run: heeler validate
+      - uses: aws-actions/configure-aws-credentials@v4
+        with:
+          aws-region: us-east-1
+          role-to-assume: ${{ github.event_name == 'push' && vars.PUSH_ROLE || vars.PLAN_ROLE }}
+
+      - name: Plan
+        if: github.event_name == 'pull_request'
+        # Exit status 2 means that there are changes, which is what a pull request is for.
+        run: heeler plan --stack heeler --markdown > plan.md || test $? = 2
+      - name: Comment
+        if: github.event_name == 'pull_request' && !cancelled() && hashFiles('plan.md') != ''
+        run: gh pr comment "$NUMBER" --body-file plan.md
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.number }}
+
+      - name: Push
+        if: github.event_name == 'push'
+        run: heeler push --stack heeler --yes
