@@ -1,5 +1,7 @@
 """Each way of weakening a declared policy is put right, whichever feed tells of it."""
 
+import asyncio
+
 import pytest
 
 from tests.support.policies import (
@@ -153,6 +155,24 @@ async def test_the_alert_says_who_changed_which_field_when_and_for_how_long(worl
     assert f"Changed by {ADMIN} at {when}Z, and it was open for 40 s" in text
     assert 'rule "Engineers"' in text
     assert "factorMode 1FA → 2FA" in text
+
+
+async def test_a_change_on_the_heels_of_a_repair_is_not_put_down_to_heeler(world, org, monkeypatch):
+    async def tamper_while_heeler_waits(seconds):
+        monkeypatch.undo()
+        world.clock.advance(seconds / 2)
+        await org.edit("Rancher", "Catch-all Rule", actions=allow("1FA"))
+        await world.sandbox.flush()
+        for _ in range(100):  # another worker routes the event meanwhile
+            await asyncio.sleep(0)
+        world.clock.advance(seconds / 2)
+
+    await org.edit("Rancher", "Engineers", actions=allow("1FA"))
+    monkeypatch.setattr(world.clock, "sleep", tamper_while_heeler_waits)
+
+    await world.settle()
+
+    assert [f"Changed by {ADMIN}" in text for _, text in world.alerts] == [True, True]
 
 
 @pytest.mark.parametrize("feed", ["hooks", "sweep"])

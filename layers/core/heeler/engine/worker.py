@@ -76,8 +76,12 @@ class Worker:
             return
         if not orders and max(hint.at for hint in events) <= record.observed_at:
             # Probably seen already. One look after that has settled covers the rest of the burst too.
-            settled = record.observed_at + SETTLING + 0.01
-            await engine.clock.sleep(max(0, min(SETTLING + 0.01, settled - engine.clock.now())))
+            wait = record.observed_at + SETTLING - engine.clock.now()
+            await engine.clock.sleep(max(0, min(SETTLING, wait) + 0.01))
+            if 0 < wait <= SETTLING:
+                # It goes behind what came meanwhile, or a change made since would be put down to it.
+                await engine.forward(events)
+                return
         trigger = _trigger(events, orders, record)
         swept = next((hint for hint in orders if hint.source == "sweep"), None)
         plan = await self._swept_plan(swept, loaded, alone=len(hints) == 1) if swept else None
