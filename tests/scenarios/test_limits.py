@@ -186,3 +186,15 @@ async def test_taking_a_bad_config_back_ends_its_hold(world, company, cure):
     await world.apply(cure)
     assert (len(holders(company)), await held(world)) == (8, set())
     assert not any(counter.tripped for counter in (await world.state.limits.counters()).values())
+
+
+async def test_keys_that_an_outage_left_retrying_are_part_of_the_held_plan(world, company):
+    names = await staffed(company, 8)
+    world.fail("rancher", status=503)
+    for name in names:
+        await company.join(name, "other")
+    await world.settle()
+    world.heal()
+    await world.apply("okta: {user_rules: []}\n" + config(PROD))
+    assert (holders(company), await held(world)) == (set(names), set(names))
+    assert ["8 people lose staging" in text for _, text in world.alerts] == [True]

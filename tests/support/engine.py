@@ -62,13 +62,13 @@ class Watched:
     """Calls `before` with the name of each call to a port, which can then fail or change the world."""
 
     def __init__(self, port):
-        self._port, self.before = port, None
+        self.port, self.before = port, None
 
     def __getattr__(self, name):
         async def call(*args, **options):
             if self.before:
                 await self.before(name, *args)
-            return await getattr(self._port, name)(*args, **options)
+            return await getattr(self.port, name)(*args, **options)
 
         return call
 

@@ -79,6 +79,8 @@ class Tally:
         # A hold is stored now even if its key is queued, so that the plan which is announced is whole.
         if not (newer or unfinished) and (verdict.hold or not verdict.allowed):
             self._record(verdict)
+        elif verdict.hold and self._survey.closed:  # with nothing held, another sweep would reopen the limit
+            self._pending.append(partial(self._save, key, replace(old.record, has_hold=True), verdict.hold))
 
     def _enqueue(self, verdict: Verdict, version: str | None) -> None:
         urgent = any(change.urgency is not Urgency.ROUTINE for change in verdict.allowed)
@@ -98,7 +100,7 @@ class Tally:
         plan, outcome, hold, engine = verdict.plan, verdict.outcome(), verdict.hold, self._engine
         old, was_held = self._survey.loaded(plan.key), plan.key in self._survey.holds
         new = with_outcome(old.record, plan, outcome, engine.config, engine.clock.now())
-        new.memory = plan.memory
+        new.memory, new.attempts = plan.memory, 0
         new.has_hold = hold is not None or (was_held and verdict.keeps_hold)
         if was_held and not new.has_hold:
             self._pending.append(partial(engine.holds.clear, plan.key))
@@ -119,7 +121,7 @@ class Tally:
 
     async def _save(self, key: str, record: Record, hold: Hold | None = None) -> None:
         engine, old = self._engine, self._survey.loaded(key)
-        if await engine.records.save(key, old, replace(record, attempts=0), insist=False) and hold:
+        if await engine.records.save(key, old, record, insist=False) and hold:
             await engine.holds.held.put(key, hold)
             self._holds.append(hold)
 
