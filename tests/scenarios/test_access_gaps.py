@@ -239,3 +239,26 @@ async def test_someone_whose_principal_was_emptied_still_loses_a_group(world, co
 async def test_a_rename_is_not_planned_as_a_gain(world, company, token):
     await company.rename("ada", "lovelace")
     assert (await world.plan(config(STAGING, PROD)))["people"] == ["1 person is disabled in Rancher"]
+
+
+@pytest.mark.parametrize("lost", ["PATCH", "PATCH|DELETE"])
+async def test_a_lost_reply_does_not_lose_the_receipt(world, company, token, lost):
+    foreign = world.rancher.add_binding("admin", user=company.user_name("ada"))
+    world.fail("rancher", method=lost, lose_reply=True, times=2)
+
+    await company.lifecycle("ada", "deactivate")
+    await world.settle()
+    await world.wait(60)
+
+    (receipt,) = [write for write in await world.writes() if write.action == "receipt"]
+    (closed,) = receipt.after["users"]
+    assert len(closed["verified"]) == 3
+    assert [binding["name"] for binding in closed["foreign_bindings"]] == [foreign["metadata"]["name"]]
+
+
+async def test_a_global_role_that_is_bound_ahead_is_not_said_to_wait_for_a_login(world, company):
+    company.hire("ada", "engineering")
+    text = config(STAGING, "{groups: [engineering], global_role: admin}", rancher="bind: ahead")
+    plan = str(await world.plan(text))
+    assert "global admin follows" in plan
+    assert "first login" not in plan

@@ -8,7 +8,7 @@ from heeler.engine.plan import Change, Limit, Urgency
 from heeler.engine.ports import Json
 from heeler.engine.shelf import Shelf
 from heeler.errors import Forbidden, NotFound, Stale
-from heeler.kinds.access.observed import Account, Person
+from heeler.kinds.access.observed import CLOSING, Account, Person
 from heeler.kinds.context import Context
 from heeler.kinds.roles import objects
 from heeler.kinds.roles.diff import UNBIND_STAGE, listed
@@ -18,7 +18,6 @@ REVOKE, DROP_GROUPS = "delete-tokens", "drop-groups"
 LEFT, RENAMED, SUSPENDED, UNASSIGNED = "left", "renamed", "suspended", "unassigned"
 REUSED = "reused"  # by a newcomer, and nothing says whose it was
 FINAL = (LEFT, RENAMED, REUSED)  # after these, no old token may ever work again
-CLOSING = "closing"  # in memory: the next read takes everything that a receipt needs
 _FORGET_REFUSAL = 24 * 3600
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from heeler.engine.ports import Json
 from heeler.kinds.access import people
-from heeler.kinds.access.accounts import CLOSING
 from heeler.kinds.access.directory import GRANTS
 from heeler.kinds.access.observed import (
+    CLOSING,
     PERSON,
     PRINCIPAL,
     RANCHER_USER,

@@ -8,7 +8,7 @@ from heeler.config.rancher import RancherSection
 from heeler.engine.ports import Json
 from heeler.errors import Blocked, Forbidden, NotFound, Retry
 from heeler.kinds.access import accounts, people
-from heeler.kinds.access.accounts import CLOSING, Accounts
+from heeler.kinds.access.accounts import Accounts
 from heeler.kinds.access.current import CurrentGrants
 from heeler.kinds.access.directory import APP
 from heeler.kinds.access.grants import Grants
@@ -151,7 +151,7 @@ class DirectReader:
 
     async def _read_leftovers(self, person: Person) -> None:
         """Tokens and others' bindings take Rancher a scan to find, so they wait until a user is disabled."""
-        closing, closed = bool(person.memory.get(CLOSING)), why_closed(person)
+        closing, closed = person.is_closing, why_closed(person)
         shut = [one for one in person.accounts if closing or not one.user.enabled]
         returning = not closed and any(
             one.user.disabled_because in accounts.FINAL and one is person.current for one in shut

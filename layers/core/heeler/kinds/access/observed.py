@@ -10,6 +10,8 @@ from heeler.kinds.access.people import OktaUser
 from heeler.kinds.roles.objects import Binding, Login, User
 
 PERSON, PRINCIPAL, RANCHER_USER, OKTA_LOGIN = "person", "principal", "rancher-user", "okta-login"
+# In memory: a write that closes a user was made, or was planned, which outlasts a crash or a lost reply.
+CLOSING, WILL_CLOSE = "closing", "will close"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,12 @@ class Person:
     @property
     def key(self) -> str:
         return f"{PERSON}/{self.okta.id}"
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether this is a read-back, which takes everything that a receipt needs."""
+        planned = WILL_CLOSE in self.memory and any(not one.user.enabled for one in self.accounts)
+        return planned or CLOSING in self.memory
 
     @property
     def current(self) -> Account | None:

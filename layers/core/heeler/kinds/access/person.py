@@ -6,10 +6,10 @@ from heeler.clock import from_iso
 from heeler.engine.plan import Alert, Change, Plan, Status
 from heeler.engine.ports import Json
 from heeler.kinds.access import accounts, people
-from heeler.kinds.access.accounts import CLOSING, FINAL, LEFT, RENAMED
+from heeler.kinds.access.accounts import FINAL, LEFT, RENAMED
 from heeler.kinds.access.closing import Closing
 from heeler.kinds.access.directory import GRANTS
-from heeler.kinds.access.observed import PERSON, PRINCIPAL, Account, Person
+from heeler.kinds.access.observed import CLOSING, PERSON, PRINCIPAL, WILL_CLOSE, Account, Person
 from heeler.kinds.access.ownership import AWAITED
 from heeler.kinds.access.reopening import reopen
 from heeler.kinds.roles.diff import BIND, UNBIND, Diff, Holder, Notes, listed
@@ -97,7 +97,7 @@ class PersonPlanner:
             forward=tuple(self._forward),
             alerts=tuple(self._alerts),
             memory=self._memory(),
-            receipt=self._closing.receipt() if self._person.memory.get(CLOSING) else None,
+            receipt=self._closing.receipt() if self._person.is_closing else None,
             managed=len(self._diff.ours),
             stack=self._diff.stack,
         )
@@ -145,7 +145,7 @@ class PersonPlanner:
     def _unbind_all(self) -> None:
         if self._protected:
             return
-        changes = [self._diff.unbind(binding) for binding in self._diff.ours]
+        changes = [replace(self._diff.unbind(binding), read_back=True) for binding in self._diff.ours]
         if self._closed != accounts.UNASSIGNED:
             enforce = self._grants.enforce
             changes = [accounts.as_offboarding(replace(c, enforce=c.enforce or enforce)) for c in changes]
@@ -222,7 +222,7 @@ class PersonPlanner:
             notes.add(
                 Status.WAITING, "Rancher's access mode does not let them log in; allow one of their groups"
             )
-        elif len(binds) < len(diff.missing) and not at_once:
+        elif not (at_once or all(any(e.ahead for e in diff.wanted[role]) for role in diff.missing)):
             notes.add(Status.WAITING, "waiting for their first login to Rancher")
         logged_in = current.login.at if current and current.login else None
         return [replace(change, args=change.args | {"logged_in": logged_in}) for change in binds]
@@ -275,6 +275,6 @@ class PersonPlanner:
             memory["activated"] = max(before.get("activated", ""), "" if away else okta.activated)
         if self._current and self._usurped and not (self._person.twins or self._is_spared(self._current)):
             memory["not theirs"] = _identity(self._current)  # their own login would wipe out the signs
-        if before.get(CLOSING) and any(change.read_back for change in self._changes):
-            memory[CLOSING] = True
+        if any(change.read_back for change in self._changes):
+            memory[CLOSING if CLOSING in before else WILL_CLOSE] = True
         return memory

@@ -157,10 +157,11 @@ class Diff:
                 self._binds[role] = self._bind(role, name, what)
             if role not in self._binds and role.target:
                 self._stuck.add(role.target)
-        if needs_user:
+        if needs_user and (self._satisfied or any(change.enforce for change in self._binds.values())):
+            notes.add(Status.WAITING, f"{listed(needs_user)} follows as soon as Rancher has made their user")
+            notes.look_again(self._now + _SOON)  # any other binding makes one
+        elif needs_user:
             notes.add(Status.WAITING, f"{listed(needs_user)} needs a Rancher user, which a first login makes")
-            if self._satisfied or any(change.enforce for change in self._binds.values()):
-                notes.look_again(self._now + _SOON)  # so does any other binding, in a moment
         return list(self._binds.values())
 
     def _bind(self, role: Role, name: str, what: str) -> Change:
