@@ -188,6 +188,7 @@ async def test_a_foreign_deny_stays_where_it_is_and_raises_an_alert(world, org, 
     assert org.rules("Rancher") == ["No contractors", "Incident", "Engineers"]
     assert org.order("session") == ["Freeze", "Contractors", "Staff"]
     assert world.write_count == writes
+    assert [(await org.status(key)).status for key in ("Rancher", "session")] == ["drifted"] * 2
     assert sorted(title for title, _ in world.alerts) == [
         'Someone added a DENY: rule "Incident" in policy "Rancher"',
         'Someone added a DENY: session policy "Freeze"',

@@ -37,7 +37,7 @@ class Goal:
         self.alerts: list[Alert] = []
         self._pins: Json = {}
         self._incomplete = self._cautious = False
-        self.is_idle = False  # it has no active rule, and the entry does not say so
+        self.drifts = False  # it differs from the entry in a way that Heeler leaves alone
 
         handle = self.entry.handle
         self.live = observed.by_id.get(observed.adopted.get(handle, ""))
@@ -99,7 +99,7 @@ class Goal:
             return None
         if self.entry.active and not self._incomplete and not any(rule.active for rule in rules):
             self.notes.append(f'policy "{self.entry.name}" has no active rule, so Okta never applies it')
-            self.is_idle = self.entry.rules is None
+            self.drifts |= self.entry.rules is None
         return replace(base.holding(document), active=self.entry.active or base.system, rules=rules)
 
     def _unborn(self) -> Item:
@@ -290,6 +290,7 @@ class Goal:
             self._pins[pin] = rule.ref  # it was ours, and has left the config
         elif rule.active and denies(self._family, rule.actions):
             self.alerts.append(foreign_deny_alert(f'rule "{rule.name}" in policy "{self.entry.name}"', rule))
+            self.drifts |= self.entry.foreign_rules != "keep"
             return rule
         elif rule.active and self.entry.foreign_rules == "keep":
             return rule

@@ -91,7 +91,8 @@ class _Planner:
     def _status(self) -> Status:
         if self._problems:
             return Status.WAITING if all(one.endswith(COMING) for one in self._problems) else Status.BLOCKED
-        return Status.DRIFTED if any(goal.is_idle for goal in self._goals) else Status.IN_SYNC
+        drifts = any(goal.drifts for goal in self._goals) or self._foreign_denials()
+        return Status.DRIFTED if drifts else Status.IN_SYNC
 
     def _only_tightens_sessions(self) -> bool:
         return self._scope.family is SESSION and not any(
