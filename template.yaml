@@ -263,14 +263,14 @@ Resources:
     Properties:
       Name: !Sub ${SecretPrefix}okta-hook
       Description: The Authorization header of Okta's event hook.
-      GenerateSecretString: {PasswordLength: 48, ExcludePunctuation: true}
+      GenerateSecretString: {PasswordLength: 48, ExcludeCharacters: '!"#$%&''()*+,-./:;<=>?@[\]^_`{|}~'}
 
   RancherHookSecret:
     Type: AWS::SecretsManager::Secret
     Properties:
       Name: !Sub ${SecretPrefix}rancher-hook
       Description: The last path segment of Rancher's webhook.
-      GenerateSecretString: {PasswordLength: 48, ExcludePunctuation: true}
+      GenerateSecretString: {PasswordLength: 48, ExcludeCharacters: '!"#$%&''()*+,-./:;<=>?@[\]^_`{|}~'}
 
   # ---- The hooks' address
 

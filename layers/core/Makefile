@@ -10,6 +10,9 @@ TARGET = $(ARTIFACTS_DIR)/python
 # pip does not infer older tags from the newest. Lambda's glibc is 2.34.
 PLATFORMS = $(foreach tag,2014 _2_17 _2_24 _2_26 _2_27 _2_28 _2_34,--platform manylinux$(tag)_$(HEELER_LAYER_ARCH))
 SERVICES = dynamodb s3 secretsmanager sns sqs
+# The pinned SDK's transport imports these, and no more, of its 1,800 typed models.
+OKTA_MODELS = __init__ authentication_provider digest_algorithm group href http_method links_self \
+	okta_active_directory_group okta_user_group password_credential recovery_question user
 
 .PHONY: build-CoreLayer
 build-CoreLayer:
@@ -17,7 +20,8 @@ build-CoreLayer:
 	$(PYTHON) -m pip install --quiet --require-hashes --no-deps --no-compile --only-binary :all: \
 		$(PLATFORMS) --target "$(TARGET)" -r requirements.txt
 	cp -R heeler "$(TARGET)/"
-	cd "$(TARGET)" && rm -rf bin heeler/embedded heeler/aws/stack.py aenum/_py2.py
+	cd "$(TARGET)" && rm -rf bin heeler/embedded heeler/aws/stack.py aenum/_py2.py okta/api
+	find "$(TARGET)/okta/models" -type f $(OKTA_MODELS:%=! -name '%*') -delete
 	find "$(TARGET)" -name __pycache__ -prune -exec rm -rf {} +
 	find "$(TARGET)/botocore/data" -mindepth 1 -maxdepth 1 -type d $(SERVICES:%=! -name %) -exec rm -rf {} +
 # /opt is read-only, so without bytecode every cold start would compile. Zip files lose exact times.

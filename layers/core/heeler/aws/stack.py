@@ -1,5 +1,7 @@
 """A deployed stack, as the command line reaches it with AWS credentials alone."""
 
+import re
+
 import orjson
 from botocore.config import Config
 from botocore.session import Session
@@ -46,6 +48,9 @@ class Stack:
     async def rancher_hook_url(self) -> SecretStr:
         """The whole address, which ends in the hook's secret."""
         secret = await self._hook_secret("rancher-hook")
+        if not re.fullmatch(r"[\w-]+", secret.get_secret_value(), re.ASCII):
+            name = f"{self.deployment.secret_prefix}rancher-hook"
+            raise Blocked(f"The secret {name} goes into an address, so it must be letters and digits only.")
         return SecretStr(self.outputs["RancherHookBaseUrl"] + secret.get_secret_value())
 
     async def invoke_backfill(self, payload: Json) -> Json:

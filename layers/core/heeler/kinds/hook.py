@@ -11,7 +11,7 @@ from heeler.engine.kind import Pages
 from heeler.engine.plan import Change, Plan, Urgency, digest
 from heeler.engine.ports import Host, Json, Table
 from heeler.engine.shelf import Shelf
-from heeler.errors import Blocked, Retry
+from heeler.errors import Blocked, Refused, Retry
 from heeler.hint import Hint
 from heeler.kinds.context import Context
 from heeler.kinds.events import PUSHED_TYPES, event_types
@@ -20,7 +20,7 @@ from heeler.okta.event_hook import HOOKS, hook_definition, hook_description, hoo
 
 # Each names a hook's secret, and the source of its hints.
 OKTA_HOOK, RANCHER_HOOK = "okta-hook", "rancher-hook"
-_MOST_STEPS = 6
+_MOST_STEPS, _MOST_TRIES = 8, 3
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,17 @@ class EventHook:
 
     async def register(self, okta: OktaClient) -> None:
         """For `connect`. It always sends the secret, which is the one thing that cannot be compared."""
+        failed_verifications = 0
         for step in range(_MOST_STEPS):
             if not (change := self.next_step(await self.find(okta), knows_secret=step > 0)):
                 return
-            await self.write(okta, change)
+            try:
+                await self.write(okta, change)
+            except Refused as refusal:
+                # The first call meets a cold start, and Okta waits only three seconds.
+                failed_verifications += 1
+                if (change.action, refusal.status) != ("verify", 400) or failed_verifications == _MOST_TRIES:
+                    raise
         raise Retry("Okta's event hook keeps changing. Check that no other stack has this `instance`")
 
     def _body(self) -> Json:
