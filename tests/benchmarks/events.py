@@ -49,7 +49,7 @@ async def policy_edits():
             seconds = []
             for policy in [policy for policy in policies if policy["name"].startswith("Policy ")]:
                 seconds.append(await _weaken(rig, policy["id"]))
-                await asyncio.sleep(3)
+                await asyncio.sleep(6)  # any faster, and the repairs use up Heeler's share of the rate limit
     _against_floor("Policy edit to repaired policy", seconds, OKTA_READ + OKTA_WRITE)
 
 
