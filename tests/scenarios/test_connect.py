@@ -153,6 +153,13 @@ async def test_an_okta_admin_can_register_the_hook_that_heeler_may_not(stack):
     assert [path.name for path in cli.directory.iterdir()] == ["heeler.yaml"]
 
 
+@pytest.mark.parametrize(("failures", "status"), [(2, 0), (3, 1)])
+async def test_verification_is_tried_again_for_a_cold_start(stack, failures, status):
+    stack.world.fail("okta", path="verify", status=400, times=failures)
+
+    assert (await stack.cli("connect", "--yes", *STACK)).status == status
+
+
 def test_at_a_terminal_the_token_is_asked_for_unseen(monkeypatch):
     monkeypatch.setattr(sys, "stdin", type("Terminal", (io.StringIO,), {"isatty": lambda self: True})())
     monkeypatch.setattr(getpass, "getpass", lambda prompt: f" typed for {prompt.split()[5]} ")

@@ -40,17 +40,27 @@ async def test_hints_that_come_in_separate_batches_share_one_second_look(world, 
     assert sum(path.endswith(company.ids["p0"]) for _, _, path in world.traffic.log) == 2
 
 
-async def test_one_key_that_breaks_the_worker_fails_alone(world, company, monkeypatch):
+@pytest.mark.parametrize("feed", ["hooks", "sweep"])
+async def test_one_key_that_breaks_the_planner_fails_alone(world, company, monkeypatch, feed):
     names = await staffed(company, 4)
     plan, poisoned = AccessKind.plan, f"person/{company.ids['p1']}"
-    monkeypatch.setattr(
-        AccessKind, "plan", lambda self, key, *rest: {}[key] if key == poisoned else plan(self, key, *rest)
-    )
+
+    def broken(self, key, *rest):
+        if key == poisoned:
+            raise KeyError("odd")
+        return plan(self, key, *rest)
+
+    monkeypatch.setattr(AccessKind, "plan", broken)
+    world.only(feed)
     for name in names:
         await company.leave(name, "engineering")
     await world.sandbox.flush()
-    await world.drain()
-    assert (holders(company), {hint.key for hint in world.host.queue.dead}) == ({"p1"}, {poisoned})
+    await (world.drain() if feed == "hooks" else world.sweep())
+    assert holders(company) == {"p1"}
+    if feed == "hooks":
+        assert {hint.key for hint in world.host.queue.dead} == {poisoned}
+    else:
+        assert [title for title, text in world.alerts if "KeyError" in text] == [f"Blocked: {poisoned}"]
 
 
 @pytest.mark.parametrize("service", ["okta", "rancher"])

@@ -34,16 +34,16 @@ def eventually(check, seconds=60):
 
 
 @contextmanager
-def ministack(directory):
-    """Yields its address, at which every AWS client made meanwhile points."""
+def ministack(directory, ca=None):
+    """Yields its address, at which every AWS client made meanwhile points. Given a `ca`, it speaks TLS."""
     python = tool("ministack/bin/python")
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
+    url = f"{'https' if ca else 'http'}://127.0.0.1:{port}"
+    for_clients = {"AWS_ENDPOINT_URL": url}
     log = directory / "ministack.log"
     settings = {
         "AUTH": "true",
-        "AWS_ENDPOINT_URL": url,
         "BIND_HOST": "127.0.0.1",
         "MINISTACK_HOST": "127.0.0.1",
         "GATEWAY_PORT": str(port),
@@ -53,6 +53,14 @@ def ministack(directory):
         # It removes containers when it finds Docker, so it is not given the machine's.
         "DOCKER_HOST": f"unix://{directory}/no-docker",
     }
+    if ca:
+        (directory / "ca.pem").write_text(ca.pem)
+        for_clients["AWS_CA_BUNDLE"] = str(directory / "ca.pem")
+        settings |= {
+            "USE_SSL": "1",
+            "MINISTACK_SSL_CERT": ca.certificate_file,
+            "MINISTACK_SSL_KEY": ca.key_file,
+        }
 
     def listening():
         assert process.poll() is None, log.read_text()
@@ -63,14 +71,15 @@ def ministack(directory):
         process = subprocess.Popen(
             [python, "-m", "ministack"],
             cwd=directory,
-            env=os.environ | settings,
+            env=os.environ | settings | for_clients,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
         try:
             eventually(listening)
-            patch.setenv("AWS_ENDPOINT_URL", url)
+            for name, value in for_clients.items():
+                patch.setenv(name, value)
             yield url
         finally:
             with suppress(ProcessLookupError):

@@ -6,7 +6,6 @@ import textwrap
 from contextlib import asynccontextmanager
 
 import aiohttp
-from heeler_sandbox.sandbox import Sandbox
 
 from heeler.clock import ManualClock
 from heeler.config.reader import read_config
@@ -15,6 +14,7 @@ from heeler.engine.schedule import queue_due
 from heeler.wiring import configs
 from heeler.wiring.app import Heeler
 from heeler_sandbox.hooks import Hooks
+from heeler_sandbox.sandbox import Sandbox
 from heeler_sandbox.traffic import Fault, Faults
 
 FEEDS = ("hooks", "poll", "sweep")

@@ -1,8 +1,10 @@
 """Plans every key of one kind from a bulk read, and judges the result whole. It writes nothing."""
 
+import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from heeler.concurrency import each, together
 from heeler.engine.controls import Controls
@@ -15,6 +17,8 @@ from heeler.engine.plan import Limit, Plan, Status
 from heeler.engine.records import Loaded, Record
 
 _NO_RECORD = Loaded(Record())
+
+log = logging.getLogger("heeler")
 
 
 @dataclass
@@ -32,13 +36,19 @@ class Survey:
     async def take(cls, engine: Engine, kind: Kind, pages: Pages, began: float) -> "Survey":
         parts = await each(map(engine.records.load_under, kind.prefixes))
         records = {key: loaded for part in parts for key, loaded in part.items()}
-        observations = await kind.survey(
-            pages, {key: loaded.record.memory for key, loaded in records.items()}
-        )
+        memories = {key: loaded.record.memory for key, loaded in records.items()}
+        observations = await kind.survey(pages, memories)
         now = engine.clock.now()
-        return cls(
-            engine, kind, began, (kind.plan(key, observed, now) for key, observed in observations), records
-        )
+
+        def plan(key: str, observed: object) -> Plan:
+            try:
+                return kind.plan(key, observed, now)
+            except Exception as error:  # one odd object must not keep every leaver's access open
+                log.exception("key not planned", extra={"key": key})
+                message = f"Heeler could not plan it ({type(error).__name__}). Report this bug, with the log"
+                return Plan(key=key, status=Status.BLOCKED, message=message, memory=memories.get(key, {}))
+
+        return cls(engine, kind, began, starmap(plan, observations), records)
 
     def loaded(self, key: str) -> Loaded:
         return self.records.get(key, _NO_RECORD)

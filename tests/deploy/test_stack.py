@@ -1,0 +1,283 @@
+"""One deployed stack, from the deploy page to its deletion. The tests share it, and run in this order."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from pydantic import SecretStr
+
+from heeler.engine.schedule import poll_shelf
+from tests.deploy.deployed import NAME, STACK
+from tests.support import aws
+from tests.support.cli import ACCESS, Cli
+from tests.support.ministack import ROOT
+
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(600)]
+
+MEMBER = [("staging", "cluster-member")]
+BOT = """\
+  service_accounts:
+    ci-bot: {access: [{cluster: prod, role: cluster-member}], token: {secret: ci/token}}
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """It has AWS credentials, and none for Okta or Rancher."""
+    cli = Cli(tmp_path, monkeypatch)
+    cli.write(ACCESS)
+    return cli
+
+
+async def causes(deployed, login):
+    """The source and event of each of a person's writes, once the journal has their outcome."""
+    entries = await deployed.state.journal.read()
+    done = [entry for entry in entries if entry.subject == login and entry.writes[0].outcome == "done"]
+    return {(entry.source, entry.event) for entry in done}
+
+
+async def journalled(deployed, login, source, event):
+    async def is_there():
+        return (source, event) in await causes(deployed, login)
+
+    await deployed.until(is_there)
+
+
+def stored(name):
+    return json.loads(
+        aws.client("secretsmanager").get_secret_value(SecretId=f"heeler/{name}")["SecretString"]
+    )
+
+
+def sample(name, secret=""):
+    return json.loads((ROOT / "events" / f"{name}.json").read_text().replace("HOOK_SECRET", secret))
+
+
+async def test_the_deploy_page_leads_from_nothing_to_a_repaired_drift(deployed):
+    printed = deployed.reader.printed
+    assert "1 person gains staging" in printed["heeler push --stack heeler"]
+    assert "0 problems, 0 warnings" in printed["heeler doctor --stack heeler"]
+    assert deployed.roles(deployed.first_token) == MEMBER
+
+    await deployed.unbind("first@example.com")
+    await journalled(deployed, "first@example.com", "rancher-hook", "clusterroletemplatebindings.delete")
+    await deployed.reader.read()
+
+    assert deployed.roles(deployed.first_token) == MEMBER
+    assert "clusterroletemplatebindings.delete" in printed["heeler history --stack heeler --since 10m"]
+    assert json.loads(printed[next(each for each in printed if "remote invoke" in each)])["changes"] == 0
+
+
+async def test_a_first_login_becomes_access_through_ranchers_hook(deployed):
+    token = await deployed.engineer("ada@example.com")
+
+    await deployed.until(lambda: deployed.roles(token) == MEMBER)
+
+    assert deployed.binding_of("ada@example.com")["annotations"]["heeler/stack"] == NAME
+
+
+async def test_joining_and_leaving_arrive_through_oktas_hook(deployed):
+    person = deployed.okta.add_user("bob@example.com")
+    deployed.sandbox.traffic.faults.drop_hooks = True
+    token = await deployed.sandbox.login("bob@example.com")
+    await deployed.sandbox.flush()
+    deployed.sandbox.traffic.faults.drop_hooks = False
+
+    await deployed.okta_admin("PUT", f"/groups/{deployed.engineering}/users/{person}")
+    await deployed.until(lambda: deployed.roles(token) == MEMBER)
+    await deployed.okta_admin("POST", f"/users/{person}/lifecycle/deactivate")
+    await deployed.until(lambda: deployed.sandbox.access(token) is None)
+
+    assert "okta-hook" in {source for source, _ in await causes(deployed, "bob@example.com")}
+
+
+async def test_the_hooks_refuse_a_wrong_secret_as_each_caller_needs(deployed):
+    okta, rancher = deployed.stack.okta_hook_url, deployed.stack.outputs["RancherHookBaseUrl"] + "wrong"
+
+    async with deployed.http.post(
+        okta, data=sample("okta_hook")["body"], headers={"Authorization": "x"}
+    ) as r:
+        assert r.status == 401
+    async with deployed.http.post(rancher, data=sample("rancher_hook")["body"]) as reply:
+        assert (await reply.json())["response"]["allowed"] is True
+
+
+async def test_connect_refuses_a_hook_secret_that_cannot_go_into_an_address(deployed, cli):
+    secrets = deployed.stack.host.secrets
+    good = await secrets.get("rancher-hook")
+    await secrets.put("rancher-hook", SecretStr("a/b?c"))
+
+    refused = await cli("connect", "--print", *STACK)
+    await secrets.put("rancher-hook", good)
+
+    assert (refused.status, refused.out) == (1, "")
+    assert "heeler/rancher-hook goes into an address" in refused.err
+
+
+async def test_every_sample_event_runs_through_its_function(deployed):
+    okta_secret = (await deployed.stack.okta_hook_secret()).get_secret_value()
+    rancher_secret = (await deployed.stack.rancher_hook_url()).get_secret_value().rpartition("/")[2]
+    functions = {
+        "okta_hook": ("OktaHook", okta_secret),
+        "okta_hook_challenge": ("OktaHook", ""),
+        "rancher_hook": ("RancherHook", rancher_secret),
+        "worker": ("Worker", ""),
+        "scheduler": ("Scheduler", ""),
+        "backfill": ("Backfill", ""),
+        "backfill_dry_run": ("Backfill", ""),
+    }
+    assert functions.keys() == {file.stem for file in (ROOT / "events").iterdir()}
+
+    answers = {
+        name: await deployed.invoke(to, sample(name, secret)) for name, (to, secret) in functions.items()
+    }
+
+    assert answers["okta_hook"] == {"statusCode": 204}
+    assert json.loads(answers["okta_hook_challenge"]["body"]) == {"verification": "sample-challenge"}
+    assert json.loads(answers["rancher_hook"]["body"])["response"]["allowed"] is True
+    assert answers["worker"] == {"batchItemFailures": []}
+    assert (await poll_shelf(deployed.stack.host.table).get("feed")).caught_up
+    assert answers["backfill"]["access"]["error"] == ""
+    assert answers["backfill_dry_run"]["errors"] == {}
+
+
+async def test_a_backfill_makes_what_its_dry_run_showed(deployed, cli):
+    deployed.okta.add_user("cy@example.com", groups=[deployed.engineering])
+    user = deployed.rancher.add_user("okta_user://cy@example.com")
+
+    dry_run = await cli("backfill", "--dry-run", *STACK)
+    assert dry_run.status == 2
+    assert "cy@example.com" in dry_run.out
+    assert deployed.rancher.bindings(user=user, label="heeler/instance") == []
+
+    assert (await cli("backfill", *STACK)).status == 0
+    assert len(deployed.rancher.bindings(user=user, label="heeler/instance")) == 1
+    assert (await cli("plan", *STACK)).status == 0
+
+
+async def test_a_pause_holds_a_repair_back_until_resume(deployed, cli):
+    async def is_paused():
+        return "paused until" in (await cli("status", "cy@example.com", *STACK)).out
+
+    assert (await cli("pause", "cy@example.com", "--for", "1h", "--reason", "a drill", *STACK)).status == 0
+    await deployed.unbind("cy@example.com")
+    await deployed.until(is_paused)
+
+    assert (await cli("resume", "cy@example.com", *STACK)).status == 0
+    await journalled(deployed, "cy@example.com", "operator", "resume")
+    assert deployed.binding_of("cy@example.com")
+    assert "a drill" in (await cli("history", "--key", "operator", *STACK)).out
+
+
+async def test_a_change_over_a_limit_waits_for_approval(deployed, cli):
+    prod = "    - {users: [first@example.com], cluster: prod, role: cluster-member}\n"
+    cli.write(ACCESS + prod)
+    assert (await cli("apply", "--yes", *STACK)).status == 0
+    cli.write(ACCESS + "limits: {people_losing_access: 0}\n")
+
+    held = await cli("apply", "--yes", *STACK)
+    assert held.status == 3
+    assert ("prod", "cluster-member") in deployed.roles(deployed.first_token)
+
+    assert (await cli(*re.search(r"heeler (approve \w+ --stack \w+)", held.out)[1].split())).status == 0
+    await deployed.until(lambda: deployed.roles(deployed.first_token) == MEMBER)
+
+
+async def test_a_local_apply_refuses_the_instance_that_the_stack_owns(deployed, cli):
+    cli.set_env(**deployed.sandbox.env() | {"RANCHER_TOKEN_KEY": deployed.rancher.admin_token})
+    cli.write("mode: enforce\nrancher: {access: []}\n")
+
+    refused = await cli("apply", "--yes")
+
+    assert refused.status == 1
+    assert f"The stack {NAME} owns the instance `default`" in refused.err
+    assert deployed.roles(deployed.first_token) == MEMBER
+
+
+async def test_the_stack_repairs_its_own_okta_hook(deployed):
+    async def is_active():
+        return (await deployed.okta_admin("GET", f"/eventHooks/{hook['id']}"))["status"] == "ACTIVE"
+
+    (hook,) = await deployed.okta_admin("GET", "/eventHooks")
+    await deployed.okta_admin("POST", f"/eventHooks/{hook['id']}/lifecycle/deactivate")
+
+    await deployed.invoke("Backfill", {})
+
+    await deployed.until(is_active)
+
+
+async def test_a_service_accounts_token_rotates_through_secrets_manager(deployed, cli):
+    cli.set_env(RANCHER_ADMIN_TOKEN=deployed.rancher.admin_token)
+    cli.write(ACCESS + BOT)
+    for command in ("connect", "apply"):
+        assert (await cli(command, "--yes", *STACK)).status == 0
+    first = stored("ci/token")["token"]
+
+    assert (await cli("rotate", "ci-bot", *STACK)).status == 0
+    second = stored("ci/token")["token"]
+    assert first != second
+    assert deployed.roles(first) == deployed.roles(second) == [("prod", "cluster-member")]
+
+    assert (await cli("rotate", "ci-bot", "--now", *STACK)).status == 0
+    assert deployed.sandbox.access(first) is deployed.sandbox.access(second) is None
+    assert (await cli("token", "ci-bot", *STACK)).out.strip() == stored("ci/token")["token"]
+
+
+async def test_heelers_own_token_rotates_and_warm_functions_go_on(deployed, cli):
+    before = stored("rancher")["RANCHER_TOKEN_KEY"]
+
+    assert (await cli("rotate", "rancher", "--now", *STACK)).status == 0
+
+    assert deployed.sandbox.access(before) is None
+    assert deployed.sandbox.access(stored("rancher")["RANCHER_TOKEN_KEY"]) is not None
+    token = await deployed.engineer("eve@example.com")
+    await deployed.until(lambda: deployed.roles(token) == MEMBER)
+    assert (await cli("backfill", *STACK)).status == 0
+
+
+async def test_an_unusable_stored_config_leaves_the_last_good_one_in_force(deployed):
+    blobs, before = deployed.stack.host.blobs, await deployed.state.controls.in_force.get("config")
+
+    for content in (b"mode: enforce\nrancher: {acess: []}\n", b"", None):
+        await (blobs.delete(["heeler.yaml"]) if content is None else blobs.put("heeler.yaml", content))
+        await deployed.invoke("Scheduler", sample("scheduler"))
+        assert await deployed.state.controls.in_force.get("config") == before
+
+    # A changed setting ends the worker's warm processes.
+    aws.client("lambda").update_function_configuration(
+        FunctionName=deployed.resource("Worker"), MemorySize=512
+    )
+    token = await deployed.engineer("dee@example.com")
+    await deployed.until(lambda: deployed.roles(token) == MEMBER)
+    assert re.search(r'"ConfigInvalid":\s*\[1', deployed.log("Scheduler"))
+
+
+async def test_no_function_logged_a_secret_or_was_denied_a_call(deployed):
+    secrets = [deployed.okta.api_token, deployed.rancher.token, deployed.rancher.admin_token]
+    secrets += [stored("ci/token")["token"], stored("rancher")["RANCHER_TOKEN_KEY"]]
+    for name in ("okta-hook", "rancher-hook"):
+        secrets.append((await deployed.stack.host.secrets.get(name)).get_secret_value())
+
+    logs = "".join(map(deployed.log, ("OktaHook", "RancherHook", "Worker", "Scheduler", "Backfill")))
+
+    assert "reconciled" in logs
+    assert not any(secret in logs for secret in secrets)
+    assert "AccessDenied" not in logs
+    assert aws.receive(deployed.stack.outputs["DeadLetterQueueUrl"]) == []
+
+
+async def test_deleting_the_stack_keeps_access_the_journal_and_tokens(deployed):
+    bindings, journal = deployed.rancher.bindings(), await deployed.state.journal.read()
+    cloudformation = aws.client("cloudformation")
+
+    cloudformation.delete_stack(StackName=NAME)
+    deleted = cloudformation.get_waiter("stack_delete_complete")
+    await asyncio.to_thread(deleted.wait, StackName=NAME, WaiterConfig={"Delay": 0.2, "MaxAttempts": 300})
+
+    assert aws.client("lambda").list_functions()["Functions"] == []
+    assert deployed.rancher.bindings() == bindings
+    assert deployed.roles(deployed.first_token) == MEMBER
+    assert {entry.id for entry in journal} <= {entry.id for entry in await deployed.state.journal.read()}
+    assert await deployed.stack.host.blobs.names("configs/")
+    assert deployed.roles(stored("ci/token")["token"]) == [("prod", "cluster-member")]

@@ -1,0 +1,66 @@
+"""The template agrees with the code, the docs and the linter."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from heeler.engine.plan import Status
+from heeler.rancher.role import Feature
+from tests.support.ministack import ROOT, tool
+
+TEMPLATE = (ROOT / "template.yaml").read_text()
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_it_passes_sams_linter():
+    command = [tool("bin/sam"), "validate", "--lint"]
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_alarm_has_its_section_in_the_runbook():
+    alarms = re.findall(r"AlarmName: !Sub \$\{AWS::StackName\}-(\S+)", TEMPLATE)
+
+    assert len(alarms) == TEMPLATE.count("AWS::CloudWatch::Alarm")
+    assert sorted(re.findall(r"^### (.+)", page("runbook.md"), re.MULTILINE)) == sorted(alarms)
+
+
+def test_every_metric_that_it_names_is_recorded():
+    source = "".join(file.read_text() for file in (ROOT / "layers").rglob("*.py"))
+    recorded = {*re.findall(r'metrics\.record\(\s*"(\w+)",', source)}
+    recorded |= {"Keys" + status.title().replace("_", "") for status in Status}
+
+    watched = re.findall(r"Namespace: Heeler\s+MetricName: (\w+)", TEMPLATE)
+    shown = re.findall(r'\["Heeler", "(\w+)"', TEMPLATE)
+
+    assert len(watched) == TEMPLATE.count("Namespace: Heeler")
+    assert {*watched, *shown} == recorded
+
+
+def test_the_dashboard_is_json():
+    body = re.search(r"DashboardBody: !Sub \|\n(.*?)\n\n", TEMPLATE, re.DOTALL)[1]
+
+    assert all(widget["properties"]["metrics"] for widget in json.loads(body)["widgets"])
+
+
+def test_every_parameter_is_on_the_deploy_page():
+    parameters = re.findall(r"^  (\w+):", TEMPLATE.partition("\nConditions:")[0], re.MULTILINE)
+    listed = page("deploying.md").partition("## Parameters")[2]
+
+    assert parameters
+    assert [name for name in parameters if f"`{name}`" not in listed] == []
+
+
+@pytest.mark.parametrize("feature", Feature)
+def test_the_security_page_says_what_each_feature_risks(feature):
+    (row,) = re.findall(rf"^\| `{feature}` \|.*", page("security.md"), re.MULTILINE)
+
+    assert feature.risk in row
+    assert ("**Yes**" in row) == feature.amounts_to_admin
