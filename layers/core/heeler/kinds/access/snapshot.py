@@ -85,7 +85,10 @@ class SnapshotReader:
             self._part("roles", partial(Catalog.read, pages, self._rancher), Catalog({}, {}, {}, {})),
             Door.read(self._rancher, section.principal.provider),
             store.list_users(pages),
-            *(self._part("bindings", partial(store.list_bindings, pages, scope), []) for scope in RESOURCES),
+            *(
+                self._part("bindings", partial(store.list_bindings, pages, scope), list[Binding]())
+                for scope in RESOURCES
+            ),
         )
         if not users:
             raise Retry("Rancher listed no users, not even Heeler's own")
@@ -95,15 +98,8 @@ class SnapshotReader:
         if names.is_other_org:
             return names, by_id, {}, {}, users, bindings, catalog, door
         names.groups(section, groups)
-        cached = (
-            {
-                name
-                for login in (await self._part("logins", self._logins, {})).values()
-                for name in login.groups
-            }
-            if every_cached_group
-            else set()
-        )
+        logins: dict[str, Login] = await self._part("logins", self._logins, {}) if every_cached_group else {}
+        cached = {name for login in logins.values() for name in login.groups}
         group_ids = self._relate_groups(names, by_id, bindings, door, cached)
         named = {pin for key, pin in names.memory.items() if key.startswith("pin group ")}
         needed = named.union(*group_ids.values())
@@ -112,7 +108,7 @@ class SnapshotReader:
             self._part("app", lambda: resolve_app(pages, self._okta, section, names), None),
         )
         of_app = set(names.memory.get("app groups", ())) - needed
-        members |= await self._part("groups", partial(self._members, of_app, by_id), {})
+        members |= await self._part("groups", partial(self._members, of_app, by_id), dict[str, list[str]]())
         return names, by_id, members, group_ids, users, bindings, catalog, door
 
     def _relate_groups(
