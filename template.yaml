@@ -424,7 +424,7 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt OktaHookLogs.Arn
-              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref OktaHookSecret}
+              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !GetAtt OktaHookSecret.Id}
 
   RancherHookRole:
     Type: AWS::IAM::Role
@@ -441,7 +441,7 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt RancherHookLogs.Arn
-              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref RancherHookSecret}
+              - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !GetAtt RancherHookSecret.Id}
 
   WorkerRole:
     Type: AWS::IAM::Role
@@ -471,8 +471,8 @@ Resources:
               - Effect: Deny
                 Action: secretsmanager:PutSecretValue
                 Resource:
-                  - !Ref OktaHookSecret
-                  - !Ref RancherHookSecret
+                  - !GetAtt OktaHookSecret.Id
+                  - !GetAtt RancherHookSecret.Id
                   - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}okta-??????
 
   SchedulerRole:

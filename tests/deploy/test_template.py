@@ -60,7 +60,8 @@ def test_every_parameter_is_on_the_deploy_page():
 
 @pytest.mark.parametrize("feature", Feature)
 def test_the_security_page_says_what_each_feature_risks(feature):
-    (row,) = re.findall(rf"^\| `{feature}` \|.*", page("security.md"), re.MULTILINE)
+    rancher = page("security.md").partition("\n## Rancher")[2]
+    (row,) = re.findall(rf"^\| `{feature}` \|.*", rancher, re.MULTILINE)
 
     assert feature.risk in row
     assert ("**Yes**" in row) == feature.amounts_to_admin

@@ -75,7 +75,7 @@ async def test_help_has_an_example(offline, name):
     result = await offline(name, "--help")
 
     assert result.status == 0
-    assert f"    heeler {name}" in result.out
+    assert f"heeler {name}" in result.out.partition("Example")[2]
 
 
 async def test_a_damaged_state_file_is_named(offline):
