@@ -14,6 +14,7 @@ from tests.support.service_accounts import (
     DAY,
     HOUR,
     KEY,
+    NO_ACCOUNTS,
     PROD,
     SECRET,
     SERVERS,
@@ -290,6 +291,15 @@ async def test_the_alarm_counts_down_only_while_a_rotation_is_failing(world, cau
     world.heal()
     monkeypatch.undo()
     assert await days_left(world, 2 * DAY) == []
+
+
+async def test_the_alarm_counts_down_for_an_account_whose_removal_is_held(world):
+    await world.apply(config())
+    await world.apply(NO_ACCOUNTS + "limits: {people_losing_access: 0}\n")
+    assert await days_left(world, 25 * DAY) == [5]
+
+    await steering.approve(world.state, (await world.state.holds.publish()).id, "tester")
+    assert await days_left(world, HOUR) == []
 
 
 async def test_a_dead_own_token_raises_the_alarm_until_it_is_replaced(world):

@@ -1,4 +1,4 @@
-"""The keys that have a token, and what the table says of them: orders to rotate, and expiry."""
+"""The keys that have a token, and what the table says of them: orders, unfinished tries, and expiry."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,18 @@ class Order:
 
 def orders(table: Table) -> Shelf[Order]:
     return Shelf(table, "rotation-order", Order)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A try that may have minted a token. It is deleted once one is published, or the orphans are revoked."""
+
+    settles: float  # by then the secret shows whatever the try published
+    in_use: frozenset[str]  # the tokens that consumers may have held before it
+
+
+def attempts(table: Table) -> Shelf[Attempt]:
+    return Shelf(table, "rotation-attempt", Attempt)
 
 
 def expiry_memory(due: float, expires: float) -> Json:

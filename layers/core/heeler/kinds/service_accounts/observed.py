@@ -8,7 +8,7 @@ from heeler.errors import Blocked, Retry
 from heeler.kinds.events import KEY_ANNOTATION
 from heeler.kinds.roles.catalog import Catalog
 from heeler.kinds.roles.objects import INSTANCE, STACK, Binding, User
-from heeler.kinds.service_accounts.keys import Order
+from heeler.kinds.service_accounts.keys import Attempt, Order
 from heeler.kinds.service_accounts.rotation import Current
 from heeler.kinds.service_accounts.stored import Rotation
 
@@ -79,6 +79,7 @@ class Account:
     bindings: list[Binding] = field(default_factory=list)
     is_heeler: bool = False  # it is the user that Heeler itself calls Rancher as
     order: Order | None = None
+    attempt: Attempt | None = None
     credentials: Credentials | Retry | Blocked = field(default_factory=Credentials)
 
     @property

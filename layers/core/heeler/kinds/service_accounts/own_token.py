@@ -15,7 +15,15 @@ from heeler.hint import Hint
 from heeler.kinds.context import Context
 from heeler.kinds.roles.diff import Notes
 from heeler.kinds.service_accounts import rotation
-from heeler.kinds.service_accounts.keys import OWN_SECRET, OWN_TOKEN, Order, expiry_memory, orders
+from heeler.kinds.service_accounts.keys import (
+    OWN_SECRET,
+    OWN_TOKEN,
+    Attempt,
+    Order,
+    attempts,
+    expiry_memory,
+    orders,
+)
 from heeler.kinds.service_accounts.rotation import Current, Leftovers, Terms
 from heeler.rancher.tokens import Session, name_of, release_of, user_of
 from heeler.settings import rancher_credentials, settings_in
@@ -32,6 +40,7 @@ _DEAD = (
 class Seen:
     current: Current | None  # None if Rancher does not accept it
     order: Order | None = None
+    attempt: Attempt | None = None
 
 
 class OwnTokenKind:
@@ -41,7 +50,7 @@ class OwnTokenKind:
     def __init__(self, context: Context) -> None:
         self._context = context
         description = f"Heeler's own ({context.config.instance}, stack {context.host.stack})"
-        self._terms = Terms(description, _TTL, _OVERLAP)
+        self._terms = Terms(OWN_TOKEN, description, _TTL, _OVERLAP)
 
     async def route(self, hint: Hint) -> Sequence[str]:
         return ()
@@ -57,7 +66,8 @@ class OwnTokenKind:
             raise Blocked("Rancher does not list Heeler's own token to it: give its user `user-base`")
         # One that never expires, or only in years, is replaced as often as the ones that follow it.
         current = Current(name, token.created, min(token.ttl or _TTL, _TTL), _leftovers(secret))
-        return Seen(current, await orders(self._context.host.table).get(key))
+        table = self._context.host.table
+        return Seen(current, await orders(table).get(key), await attempts(table).get(key))
 
     def plan(self, key: str, observed: Seen | None, now: float) -> Plan:
         if observed is None:
@@ -69,6 +79,8 @@ class OwnTokenKind:
         changes = rotation.revoking(OWN_SECRET, current, notes, now)
         if why := rotation.reason(current, observed.order, now):
             changes.append(rotation.rotating(OWN_SECRET, current.name, why, _TTL, "", observed.order))
+        else:
+            changes += rotation.clearing_up(OWN_SECRET, current, observed.attempt, notes, now)
         return Plan(
             key=key,
             subject=_SUBJECT,
@@ -85,6 +97,9 @@ class OwnTokenKind:
         if not (secret and session and name_of(session.bearer) == old):
             raise Stale(f"the token in the secret `{OWN_SECRET}` has just changed")
         bearer, leftovers, order = session.bearer, _leftovers(secret), None
+        if change.action == rotation.CLEAR_UP:
+            await rotation.clear_up(context, session, self._terms, old, leftovers)
+            return
         if change.action == rotation.REVOKE:
             leftovers = await rotation.revoke(session, old, leftovers, context.clock.now())
         else:
@@ -95,7 +110,8 @@ class OwnTokenKind:
             raise Stale(f"someone has just edited the secret `{OWN_SECRET}`")
         fields = {"RANCHER_TOKEN_KEY": bearer.get_secret_value(), "rotation": leftovers.model_dump()}
         await secrets.put(OWN_SECRET, SecretStr(orjson.dumps(_fields(secret) | fields).decode()))
-        await rotation.close_order(context, key, order)
+        if change.action == rotation.ROTATE:
+            await rotation.close(context, key, order)
 
     async def survey(self, pages: Pages, memories: Mapping[str, Json]) -> Iterable[tuple[str, Seen]]:
         seen = await self.observe(OWN_TOKEN, {})

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from heeler.clock import to_iso
 from heeler.config.model import Config
-from heeler.config.rancher import ServiceAccount, Target
+from heeler.config.rancher import ServiceAccount, Target, Token
 from heeler.engine.alerts import command
-from heeler.engine.plan import Change, Limit, Plan, Status
+from heeler.engine.plan import Change, Limit, Plan, Status, Urgency
 from heeler.engine.ports import Json
+from heeler.engine.report import duration
 from heeler.errors import Blocked, Retry
 from heeler.kinds.roles.catalog import LOCAL, Unresolved
 from heeler.kinds.roles.diff import UNBIND_STAGE, Diff, Holder, Notes
@@ -34,7 +35,8 @@ class Planner:
         mode = (account and account.mode) or config.rancher.mode or config.mode
         self._enforce = mode == "enforce"
         self._notes = Notes()
-        self._memory = last_expiry(seen.memory) if account else {}
+        # While its removal is held or paused, an account's token is still in use, and nothing rotates it.
+        self._memory = last_expiry(seen.memory) if account or (seen.user and not seen.user.retired) else {}
         path = ("rancher", "service_accounts", seen.name, "access")
         self.entries = [
             Entry.resolve(
@@ -125,7 +127,8 @@ class Planner:
         if credentials.is_kept_here:
             return self._change(ENABLE, f"enable {seen.name} again") if user.retired else None
         if seen.order or user.retired or (self._stack and user.stack in ("", self._stack)):
-            return self._change(CLAIM, f"keep the secrets of {seen.name} here; its tokens are left to expire")
+            summary = f"keep the secrets of {seen.name} here; its tokens are left to expire"
+            return replace(self._change(CLAIM, summary), urgency=self._urgency(credentials))
         place = f"by the stack {user.stack}" if user.stack else "in another `.heeler/` directory"
         self._notes.add(
             Status.BLOCKED,
@@ -177,7 +180,14 @@ class Planner:
             return []
         why = f"{account.password_secret} has changed" if credentials.password_is_set else "it is not known"
         before = {"serial": credentials.serial, "known": credentials.password_is_set}
-        return [self._change(SET_PASSWORD, f"set the password ({why})", before, UNBIND_STAGE + 1)]
+        change = self._change(SET_PASSWORD, f"set the password ({why})", before, UNBIND_STAGE + 1)
+        return [replace(change, urgency=self._urgency(credentials))]
+
+    def _urgency(self, credentials: Credentials) -> Urgency:
+        """What the answer to a leak depends on goes through a pause with it."""
+        order, token = self._seen.order, credentials.token
+        is_leak = (order and order.purge) or (token and token.rotation.purge)
+        return Urgency.OFFBOARDING if is_leak else Urgency.ROUTINE
 
     def _token(self, account: ServiceAccount, credentials: Credentials) -> list[Change]:
         terms, token, changes = account.token, credentials.token, []
@@ -187,12 +197,7 @@ class Planner:
             times = (token.current.due, token.current.expires) if token.works else (0, 0)
             self._memory = expiry_memory(*times)
         args = self._user_args()
-        try:
-            cluster = self._seen.catalog.cluster_id(terms.cluster) if terms.cluster else ""
-        except Unresolved as problem:
-            where = self._config.where("rancher", "service_accounts", self._seen.name, "token")
-            self._notes.add(Status.BLOCKED, f"{where}: {problem}")
-        else:
+        if (cluster := self._scope(terms, token)) is not None:
             args["clusters"] = clusters = self._clusters(cluster, token)
             old = token.current.name if token else ""
             if why := self._why_replaced(terms.ttl, cluster, credentials):
@@ -200,12 +205,36 @@ class Planner:
                     rotation.rotating(terms.secret, old, why, terms.ttl, cluster, self._seen.order)
                 )
             elif token:
-                self._notes.add(Status.IN_SYNC, f"{old} will be replaced at {to_iso(token.current.due)}")
-                if not token.is_intact or (clusters != token.rotation.clusters and not self.rules.broken):
-                    summary = f"update the kubeconfig in the secret {terms.secret}"
-                    rewrite = self._change(REWRITE, summary, {"token": old}, rotation.ROTATE_STAGE)
-                    changes.append(replace(rewrite, after={"clusters": [name for _, name in clusters]}))
+                changes += self._upkeep(terms, token, clusters)
         return [replace(change, args=args, enforce=self._enforce) for change in changes]
+
+    def _scope(self, terms: Token, token: SeenToken | None) -> str | None:
+        """A misspelt or renamed cluster must not let the token run out, so it keeps the scope it has."""
+        try:
+            return self._seen.catalog.cluster_id(terms.cluster) if terms.cluster else ""
+        except Unresolved as problem:
+            self._note_wrong_terms(str(problem))
+        return token.cluster if token and token.cluster in ("", *self._seen.catalog.clusters) else None
+
+    def _note_wrong_terms(self, problem: str) -> None:
+        where = self._config.where("rancher", "service_accounts", self._seen.name, "token")
+        self._notes.add(Status.BLOCKED, f"{where}: {problem}")
+
+    def _upkeep(self, terms: Token, token: SeenToken, clusters: list[tuple[str, str]]) -> list[Change]:
+        """For a token that stays."""
+        current, notes = token.current, self._notes
+        if terms.overlap > (left := current.expires - current.due):
+            self._note_wrong_terms(
+                f"Rancher gave the token only {duration(current.ttl)}, so it expires within its overlap; "
+                f"shorten `overlap` to {duration(left)} or less, or raise `auth-token-max-ttl-minutes`"
+            )
+        notes.add(Status.IN_SYNC, f"{current.name} will be replaced at {to_iso(current.due)}")
+        changes = rotation.clearing_up(terms.secret, current, self._seen.attempt, notes, self._now)
+        if not token.is_intact or clusters != token.rotation.clusters:
+            summary = f"update the kubeconfig in the secret {terms.secret}"
+            rewrite = self._change(REWRITE, summary, {"token": current.name}, rotation.ROTATE_STAGE)
+            changes.append(replace(rewrite, after={"clusters": [name for _, name in clusters]}))
+        return changes
 
     def _why_replaced(self, ttl: int, cluster: str, credentials: Credentials) -> str:
         if (token := credentials.token) is None:
@@ -222,6 +251,8 @@ class Planner:
 
     def _clusters(self, scope: str, token: SeenToken | None) -> list[tuple[str, str]]:
         """The kubeconfig's, with its current context first. A new match of a glob never displaces that."""
+        if token and not scope and self.rules.broken:
+            return token.rotation.clusters  # the roles are kept too, until the entry is put right
         before = token.rotation.clusters[0][0] if token else ""
         by_entry = (sorted(entry.roles, key=lambda role: role.cluster != before) for entry in self.entries)
         ids = [scope] if scope else [role.cluster for roles in by_entry for role in roles if role.cluster]

@@ -14,7 +14,7 @@ from heeler.kinds.roles.catalog import Catalog, read_all
 from heeler.kinds.roles.diff import refs_to_read
 from heeler.kinds.roles.objects import RESOURCES, Binding
 from heeler.kinds.roles.store import Store
-from heeler.kinds.service_accounts.keys import ACCOUNT, orders
+from heeler.kinds.service_accounts.keys import ACCOUNT, attempts, orders
 from heeler.kinds.service_accounts.observed import Account, Credentials, LocalUser, SeenToken
 from heeler.kinds.service_accounts.planner import Planner, declared
 from heeler.kinds.service_accounts.stored import Private, Published
@@ -93,7 +93,8 @@ class Reader:
     async def _complete(self, seen: Account) -> None:
         if (account := declared(self._context.config, seen.name)) is None:
             return
-        seen.order = await orders(self._context.host.table).get(seen.key)
+        table = self._context.host.table
+        seen.order, seen.attempt = await together(orders(table).get(seen.key), attempts(table).get(seen.key))
         user = seen.user
         if user and not user.is_marked(self._context.config.instance, seen.key):
             seen.is_heeler, user = user.name == await self._store.own_user(), None

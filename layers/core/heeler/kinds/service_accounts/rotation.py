@@ -2,6 +2,7 @@
 
 Publishing is one write, of the new token together with the list of those to revoke. Until it is made the
 rotation stays due, and the next try finds what a failed one left behind by the tokens' description.
+If the rotation is called off instead, the attempt that is noted in the table has that cleared up.
 """
 
 from typing import NamedTuple
@@ -14,14 +15,14 @@ from heeler.engine.plan import Change, Urgency
 from heeler.errors import Retry
 from heeler.kinds.context import Context
 from heeler.kinds.roles.diff import Notes, listed
-from heeler.kinds.service_accounts.keys import Order, orders
-from heeler.rancher.tokens import Minted, Session, name_of, works
+from heeler.kinds.service_accounts.keys import Attempt, Order, attempts, orders
+from heeler.rancher.tokens import Minted, Session, Token, name_of, works
 
-ROTATE, REVOKE = "rotate-token", "revoke-tokens"
+ROTATE, REVOKE, CLEAR_UP = "rotate-token", "revoke-tokens", "revoke-orphans"
 REVOKE_STAGE, ROTATE_STAGE = 5, 6
 # Secrets Manager may show a write late, so on a stack a young token can be published and look like an orphan.
 _STACK_LAG = 300
-_MOST_PURGES, _MOST_IN_USE = 5, 3
+_MOST_PURGES = 5
 
 
 class Leftovers(BaseModel):
@@ -50,6 +51,7 @@ class Current(NamedTuple):
 
 
 class Terms(NamedTuple):
+    key: str
     description: str  # of every token that this keeper mints, and of no other
     ttl: int
     overlap: int
@@ -101,18 +103,53 @@ def revoking(secret: str, current: Current, notes: Notes, now: float) -> list[Ch
     return [change]
 
 
+def clearing_up(
+    secret: str, current: Current, attempt: Attempt | None, notes: Notes, now: float
+) -> list[Change]:
+    """For a token that works and is no longer to be replaced."""
+    if attempt is None:
+        return []
+    if attempt.settles > now:
+        notes.look_again(attempt.settles)
+        return []
+    change = Change(
+        action=CLEAR_UP,
+        target=secret,
+        summary="revoke any token that an unfinished rotation left behind",
+        before={"token": current.name},
+        enforce=True,
+        stage=ROTATE_STAGE,
+        undoes=False,
+    )
+    return [change]
+
+
+async def clear_up(
+    context: Context, session: Session, terms: Terms, current: str, leftovers: Leftovers
+) -> None:
+    ours = {token.name for token in await _ours(session, terms)}
+    await each(map(session.revoke, ours - {current, *leftovers.retiring}))
+    await attempts(context.host.table).delete(terms.key)
+
+
+async def _ours(session: Session, terms: Terms) -> list[Token]:
+    return [token for token in await session.others() if token.description == terms.description]
+
+
 async def successor(
     context: Context, session: Session, terms: Terms, old: str, leftovers: Leftovers, order: Order | None
 ) -> tuple[Minted, Leftovers]:
     """A proven token, and what to publish with it. `old` names the one that is published, if any."""
     now, kept = context.clock.now(), {old, *leftovers.retiring} - {""}
-    ours = [token for token in await session.others() if token.description == terms.description]
+    ours, shelf = await _ours(session, terms), attempts(context.host.table)
     if not old:
-        # The secret may have been lost, and its readers still hold one of these. Failed tries came later.
-        kept = {token.name for token in sorted(ours, key=lambda token: token.created)[:_MOST_IN_USE]}
-    settled = now - (_STACK_LAG if context.host.stack else 0)
-    orphans = {token.name for token in ours if token.name not in kept and token.created <= settled}
+        # The secret may have been lost, and its readers still hold any token from before the first try.
+        earlier = await shelf.get(terms.key)
+        kept = {token.name for token in ours if earlier is None or token.name in earlier.in_use}
+    lag = _STACK_LAG if context.host.stack else 0
+    orphans = {token.name for token in ours if token.name not in kept and token.created <= now - lag}
     await each(map(session.revoke, orphans))
+    await shelf.put(terms.key, Attempt(now + lag, frozenset(kept)))
     minted = await session.mint(terms.description, terms.ttl, terms.cluster)
     if not await works(context.rancher, minted.bearer, session.user, terms.cluster):
         raise Retry(f"Rancher does not accept the new {name_of(minted.bearer)}, so it was not published")
@@ -142,9 +179,10 @@ async def purge(session: Session, spare: str = "") -> None:
     raise Retry(f"Someone keeps making tokens for Rancher user {session.user}; disable it in Rancher")
 
 
-async def close_order(context: Context, key: str, order: Order | None) -> None:
-    """An order that has come since this one was read stays."""
+async def close(context: Context, key: str, order: Order | None) -> None:
+    """Once a token is published. An order that has come since this one was read stays."""
     shelf = orders(context.host.table)
     row = await context.host.table.get(shelf.partition, key) if order else None
     if row and shelf.value(row) == order:
         await context.host.table.delete(shelf.partition, key, row.version)
+    await attempts(context.host.table).delete(key)

@@ -43,6 +43,7 @@ class Writer:
             planner.REWRITE: self._rewrite,
             rotation.ROTATE: self._rotate,
             rotation.REVOKE: self._revoke,
+            rotation.CLEAR_UP: self._clear_up,
         }[self._change.action]
         await step(account)
         return {"user": self._user}
@@ -109,7 +110,7 @@ class Writer:
 
     async def _set_password(self, account: ServiceAccount) -> None:
         private = await self._private()
-        if not private.is_set:
+        if private != await Private.read(self._secrets, self._name):
             await private.save(self._secrets, self._name)
         new = await given_password(self._secrets, account) or private.password
         # Rancher may have the new one already: from a try whose reply was lost, or from whoever chose it.
@@ -121,6 +122,9 @@ class Writer:
                 break
         else:
             await logins.reset_password(self._rancher, self._user, new)
+            # Where no login works at all, believing the reset would have it made again without end.
+            async with self._login(new):
+                pass
         done = Private(keeper=self._keeper, password=new, is_set=True, serial=private.serial + 1)
         await done.save(self._secrets, self._name)
 
@@ -157,12 +161,15 @@ class Writer:
             await private.model_copy(update={"is_set": False}).save(self._secrets, self._name)
             raise Stale(str(wrong)) from wrong
 
+    def _terms(self, account: ServiceAccount, cluster: str = "") -> Terms:
+        description = f"Kept by Heeler ({self._context.config.instance}, {self._keeper})"
+        return Terms(self._key, description, account.token.ttl, account.token.overlap, cluster)
+
     async def _rotate(self, account: ServiceAccount) -> None:
         context, cluster, ttl = self._context, self._change.after["cluster"], account.token.ttl
         old, private = await self._published(account), await self._private()
         order, created = await orders(context.host.table).get(self._key), int(context.clock.now())
-        description = f"Kept by Heeler ({context.config.instance}, {self._keeper})"
-        terms = Terms(description, ttl, account.token.overlap, cluster)
+        terms = self._terms(account, cluster)
         name, leftovers = (old.current.name, old.rotation) if old else ("", Leftovers())
         # A scoped token cannot revoke the one before it, so it is made only where a login works.
         async with self._session(None if cluster else old) as session:
@@ -178,7 +185,7 @@ class Writer:
             clusters=self._change.args["clusters"],
         )
         await self._publish(account, Published(token=minted.bearer, cluster=cluster, rotation=state))
-        await rotation.close_order(context, self._key, order)
+        await rotation.close(context, self._key, order)
 
     async def _revoke(self, account: ServiceAccount) -> None:
         published, now = await self._published(account), self._context.clock.now()
@@ -186,6 +193,13 @@ class Writer:
         async with self._session(published) as session:
             rest = await rotation.revoke(session, published.current.name, published.rotation, now)
         await self._publish(account, published.changed(**rest.model_dump()))
+
+    async def _clear_up(self, account: ServiceAccount) -> None:
+        published = await self._published(account)
+        assert published is not None
+        async with self._session(published) as session:
+            terms = self._terms(account)
+            await rotation.clear_up(self._context, session, terms, published.current.name, published.rotation)
 
     async def _rewrite(self, account: ServiceAccount) -> None:
         published = await self._published(account)
