@@ -4,6 +4,8 @@ import pytest
 
 from heeler.engine import steering
 from heeler.errors import Blocked
+from tests.support.access import STAGING, config
+from tests.support.cli import Cli
 from tests.support.engine import holders, pause, staffed
 
 
@@ -61,6 +63,42 @@ async def test_a_pause_ends_by_itself_with_no_event_or_sweep(world, company):
     assert len(bound(company)) == 3
     await world.wait(11)
     assert bound(company) == set()
+
+
+async def test_a_pause_that_replaces_a_longer_or_wider_one_ends_that_on_time(world, company):
+    await staffed(company, 2)
+    await pause(world, "*", offboarding=True)
+    await company.leave("p0", "engineering")
+    await company.lifecycle("p1", "deactivate")
+    for _ in range(2):
+        await world.tick(300)
+    await pause(world, "*", 60)
+    await world.drain()
+    assert holders(company) == {"p0"}
+    await world.wait(61)
+    assert holders(company) == set()
+
+
+async def test_a_pause_by_login_outlasts_a_rename_and_its_own_extension(
+    world, company, tmp_path, monkeypatch
+):
+    cli = Cli(tmp_path, monkeypatch, world)
+    company.hire_many(1, "engineering")
+    cli.write(config(STAGING))
+    await cli("apply", "--yes")
+    writes, results = world.write_count, []
+    await cli("pause", "p0@example.com", "--for", "1h", "--reason", "handover", "--offboarding")
+    await company.rename("p0", "q0")
+    await company.leave("q0", "engineering")
+    for _ in range(2):
+        await cli("apply", "--yes")
+        results.append(
+            await cli("pause", "p0@example.com", "--for", "2h", "--reason", "more", "--offboarding")
+        )
+    assert world.write_count == writes
+    assert "It replaces the pause by" in results[0].err
+    await cli("resume", "p0@example.com")
+    assert holders(company) == set()
 
 
 async def test_resuming_reconciles_at_once_what_no_other_pause_covers(world, company):

@@ -31,7 +31,7 @@ async def pause(
     connection: Connection, pattern: str, seconds: int, reason: str, *, offboarding: bool, as_json: bool
 ) -> int:
     order = Pause(pattern, connection.clock.now() + seconds, reason, connection.actor, offboarding)
-    await steering.pause(connection.state, order)
+    earlier = await steering.pause(connection.state, order)
     if as_json:
         print_json(pause_json(order))
     else:
@@ -42,10 +42,19 @@ async def pause(
             else "Offboarding goes on; --offboarding stops it too."
         )
         say(f"To lift the pause: {connection.command('resume', pattern)}")
+    if earlier:
+        scope = ", offboarding too" if earlier.offboarding else ""
+        note(f"It replaces the pause by {earlier.by} until {to_iso(earlier.until)}{scope}: {earlier.reason}")
     if isinstance(connection, Local) and not connection.in_sandbox:
         note("This pause binds only commands run in this directory. To pause a stack, pass --stack NAME.")
-    if pattern != "*" and not await matching(connection.state, pattern):
+    if pattern == "*":
+        return DONE
+    # After the pause is in force, because this reads every key of a large org.
+    keys = set(await matching(connection.state, pattern))
+    if not keys:
         note(f"No key that Heeler knows so far matches {pattern}. `heeler status --all` lists them.")
+    elif not {"*", "?"} & set(pattern):
+        await connection.state.controls.pin_pause(pattern, keys, order.until)
     return DONE
 
 

@@ -1,6 +1,6 @@
 """The few rows that steer a running system. One query reads them all, just before each write."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from heeler.engine.plan import Urgency
@@ -24,11 +24,12 @@ class Pause:
     reason: str
     by: str = ""
     offboarding: bool = False
+    keys: tuple[str, ...] = ()  # those that had this name then, so that a rename does not end it
 
     def covers(self, key: str, subject: str) -> bool:
         pattern = self.pattern.casefold()
         names = (key.casefold(), subject.casefold(), f"{key.partition('/')[0]}/{subject}".casefold())
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+        return key in self.keys or any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Controls:
     in_force: InForce | None = None
     pauses: list[Pause] = field(default_factory=list)
     judged: dict[str, str] = field(default_factory=dict)  # kind -> config version
+
+    def pause_named(self, pattern: str) -> Pause | None:
+        return next((pause for pause in self.pauses if pause.pattern.casefold() == pattern.casefold()), None)
 
     def pause_of(self, key: str, subject: str, urgency: Urgency) -> Pause | None:
         """The longest pause that stops such a change."""
@@ -75,7 +79,17 @@ class ControlStore:
         await self._judged.put(f"judged {kind}", Judged(config))
 
     async def add_pause(self, pause: Pause) -> None:
-        await self._pauses.put(f"pause {pause.pattern.casefold()}", pause, expires=pause.until)
+        await self._pauses.put(_row_of(pause.pattern), pause, expires=pause.until)
+
+    async def pin_pause(self, pattern: str, keys: set[str], until: float) -> None:
+        def pinned(pause: Pause | None) -> Pause | None:
+            return pause and replace(pause, keys=tuple(sorted(keys.union(pause.keys))))
+
+        await self._pauses.update(_row_of(pattern), pinned, until)
 
     async def remove_pause(self, pattern: str) -> None:
-        await self._pauses.delete(f"pause {pattern.casefold()}")
+        await self._pauses.delete(_row_of(pattern))
+
+
+def _row_of(pattern: str) -> str:
+    return f"pause {pattern.casefold()}"

@@ -1,6 +1,7 @@
 """What an operator does to a running system. None of it needs Okta or Rancher."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from heeler.clock import to_iso
 from heeler.engine.controls import Pause
@@ -24,31 +25,39 @@ async def note(state: State, actor: str, action: str, target: str, summary: str)
     )
 
 
-async def pause(state: State, order: Pause) -> None:
-    await state.controls.add_pause(order)
+async def pause(state: State, order: Pause) -> Pause | None:
+    """Returns the pause with this pattern that it replaces, if there was one."""
+    earlier = (await state.controls.load(state.clock.now())).pause_named(order.pattern)
+    await state.controls.add_pause(replace(order, keys=earlier.keys) if earlier else order)
     scope = ", offboarding too" if order.offboarding else ""
     await note(
         state, order.by, "pause", order.pattern, f"pause until {to_iso(order.until)}{scope}: {order.reason}"
     )
+    if earlier and (order.until < earlier.until or order.offboarding < earlier.offboarding):
+        await _wake(state, earlier, order.by, "pause")
+    return earlier
 
 
 async def resume(state: State, pattern: str, actor: str) -> list[str]:
     """Lifts the pause with exactly this pattern, and returns the keys that were waiting on it."""
-    pauses = (await state.controls.load(state.clock.now())).pauses
-    lifted = next((order for order in pauses if order.pattern.casefold() == pattern.casefold()), None)
-    if lifted is None:
-        known = ", ".join(repr(order.pattern) for order in pauses)
+    controls = await state.controls.load(state.clock.now())
+    if (lifted := controls.pause_named(pattern)) is None:
+        known = ", ".join(repr(order.pattern) for order in controls.pauses)
         raise Blocked(
             f"{pattern!r} is not paused. " + (f"The pauses are: {known}" if known else "Nothing is")
         )
     await state.controls.remove_pause(pattern)
     await note(state, actor, "resume", lifted.pattern, "resume")
+    return await _wake(state, lifted, actor, "resume")
+
+
+async def _wake(state: State, ended: Pause, actor: str, event: str) -> list[str]:
     keys = [
         key
         for key, record in (await state.records.exceptions()).items()
-        if record.status.severity >= Status.PAUSED.severity and lifted.covers(key, record.subject)
+        if record.status.severity >= Status.PAUSED.severity and ended.covers(key, record.subject)
     ]
-    await look_at(state, keys, actor, "resume")
+    await look_at(state, keys, actor, event)
     return keys
 
 
