@@ -1,16 +1,18 @@
 """An alert is sent once for each cause, is not lost, and ends with the command to run."""
 
 import shlex
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
 
+from heeler.clock import ManualClock
 from heeler.concurrency import each
 from heeler.engine.alerts import Alerts
 from heeler.engine.plan import Alert
 from heeler.errors import Retry
 from tests.support.access import PROD, STAGING, config
-from tests.support.engine import staffed
+from tests.support.engine import dying_after, staffed, watched_host
 from tests.support.world import Crash
 
 
@@ -79,6 +81,21 @@ async def test_an_alert_that_could_not_be_sent_goes_with_a_later_tick(world, com
     for _ in range(2):
         await world.tick()
     assert ["8 people lose staging" in text for _, text in world.alerts] == [True]
+
+
+@pytest.mark.parametrize("calls", range(6))
+async def test_a_sender_that_is_killed_at_any_point_loses_no_alert(calls):
+    clock, alert = ManualClock(), Alert("cause", "Title", "Text")
+    with closing(watched_host(clock)) as host:
+        alerts, host.table.before = Alerts(host, clock), dying_after(calls)
+        with suppress(Crash):
+            await alerts.send(alert)
+        host.table.before = None
+        await alerts.send(alert)  # its message is delivered again
+        clock.advance(60)
+        await alerts.send_unsent()
+        await alerts.send(alert)
+        assert len(host.notifier.sent) == (2 if calls == 5 else 1)  # the last call only notes that it went
 
 
 async def test_the_next_command_names_the_stack_and_keeps_a_strange_key_one_word(world):

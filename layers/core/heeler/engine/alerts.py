@@ -73,26 +73,24 @@ class Alerts:
 
     async def is_quiet(self, cause: str) -> bool:
         """Whether an alert with this cause would be dropped."""
-        return self._is_recent(await self._sent.get(digest(cause)))
-
-    def _is_recent(self, sent: _Sent | None) -> bool:
+        sent = await self._sent.get(digest(cause))
         return sent is not None and sent.at > self._clock.now() - QUIET_SECONDS
 
     async def send(self, alert: Alert, key: str = "") -> None:
-        now = self._clock.now()
-        claimed = await self._sent.update(
-            digest(alert.cause),
-            lambda sent: None if self._is_recent(sent) else _Sent(now),
-            now + QUIET_SECONDS,
-        )
-        if claimed is None:
+        if await self.is_quiet(alert.cause):
             return
+        name, now = digest(alert.cause), self._clock.now()
         run = alert.command or command("status", *filter(None, [key]))
         if self._host.stack and run.startswith("heeler "):
             run += f" --stack {shlex.quote(self._host.stack)}"
         unsent = _Unsent(now, alert.title, f"{alert.text[:_LONGEST_TEXT]}\nNext: {run}")
-        await self._unsent.put(digest(alert.cause), unsent, now + QUIET_SECONDS)
-        await self._deliver(digest(alert.cause), unsent)
+        # Storing the text is the claim, so that no crash can leave a cause quiet and untold.
+        if not await self._unsent.update(name, lambda other: None if other else unsent, now + QUIET_SECONDS):
+            return
+        if await self.is_quiet(alert.cause):  # another sender has been and gone
+            await self._unsent.delete(name)
+        else:
+            await self._deliver(name, unsent)
 
     async def send_unsent(self) -> None:
         """A cause may never be raised again, so an alert outlives a failed send and a killed sender."""
@@ -101,6 +99,7 @@ class Alerts:
                 await self._deliver(name, unsent)
 
     async def _deliver(self, name: str, unsent: _Unsent) -> None:
+        await self._sent.put(name, _Sent(unsent.at), unsent.at + QUIET_SECONDS)
         try:
             await self._host.notifier.send(unsent.title, unsent.text)
         except HeelerError:
@@ -110,4 +109,5 @@ class Alerts:
 
     async def rearm(self, cause: str) -> None:
         """The cause is over, so the next time is news again."""
+        await self._unsent.delete(digest(cause))
         await self._sent.delete(digest(cause))
