@@ -124,3 +124,110 @@ async def test_with_nobody_protected_the_console_is_restored_but_not_narrowed(wo
     await world.settle()
 
     assert (org.method(CONSOLE, "Weak")["factorMode"], await org.problems()) == ("2FA", {})
+
+
+def possession(**demands):
+    return {"possession": demands}
+
+
+RESISTANT, HARDWARE = {"phishingResistant": "REQUIRED"}, {"hardwareProtection": "REQUIRED"}
+PASSWORD = {"knowledge": {"types": ["password"]}}
+NO_EMAIL, NO_PHONE = ([{"key": key}] for key in ("okta_email", "phone_number"))
+CONSTRAINTS = {  # the rule's, the baseline's, and the rule's afterwards
+    "none": ([], [possession(**RESISTANT)], [possession(**RESISTANT)]),
+    "another": ([possession(**HARDWARE)], [possession(**RESISTANT)], [possession(**HARDWARE, **RESISTANT)]),
+    "more": ([PASSWORD | possession(**RESISTANT)], [possession(**RESISTANT)], None),
+    "one of two": ([possession(**HARDWARE)], [possession(**RESISTANT), possession(**HARDWARE)], None),
+    "a weak alternative": (
+        [possession(**RESISTANT), PASSWORD],
+        [possession(**RESISTANT)],
+        [possession(**RESISTANT), PASSWORD | possession(**RESISTANT)],
+    ),
+    "sooner": (
+        [possession(reauthenticateIn="PT1H", **HARDWARE)],
+        [possession(reauthenticateIn="PT2H", hardwareProtection="OPTIONAL")],
+        None,
+    ),
+    "exclusions": (
+        [possession(excludedAuthenticationMethods=NO_EMAIL)],
+        [possession(excludedAuthenticationMethods=NO_PHONE)],
+        [possession(excludedAuthenticationMethods=NO_EMAIL + NO_PHONE)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CONSTRAINTS)
+async def test_constraints_are_added_to_those_that_a_rule_has(world, org, case):
+    had, asked, expected = CONSTRAINTS[case]
+    await org.add_policy("New")
+    await org.add_rule("New", "Theirs", allow(constraints=had, reauthenticateIn="PT1H"))
+    await org.add_rule("New", "Expected", allow(constraints=expected or had))
+    only_theirs = {"actions": allow(reauthenticateIn="PT1H")}
+
+    await world.apply(
+        config(baselines=[TWO_FACTORS | {"when": only_theirs, "set": {"actions": allow(constraints=asked)}}])
+    )
+    await world.sweep()
+
+    assert org.method("New", "Theirs")["constraints"] == org.method("New", "Expected")["constraints"]
+    assert (world.write_count, await org.problems()) == (int(expected is not None), {})
+
+
+async def test_conditions_only_narrow_a_rule(world, org):
+    office, vpn, lab = [await org.add_zone(name) for name in ("Office", "VPN", "Lab")]
+    ada, carl = org.users["ada"], org.users["carl"]
+    await org.add_policy("New")
+    for name, zones in {"Anywhere": [], "Office": [office], "Wide": [office, lab]}.items():
+        network = {"connection": "ZONE", "include": zones} if zones else {}
+        conditions = {"network": network, "people": {"users": {"exclude": [ada]}}}
+        await org.add_rule("New", name, allow("1FA"), conditions=conditions)
+    asked = {"network": {"include": ["Office", "VPN"]}, "people": {"users": {"exclude": [carl]}}}
+
+    await world.apply(
+        config(baselines=[TWO_FACTORS | {"when": {"actions": allow("1FA")}, "set": {"conditions": asked}}])
+    )
+
+    for name, zones in {"Anywhere": [office, vpn], "Office": [office], "Wide": [office]}.items():
+        conditions = org.rule("New", name)["conditions"]
+        assert conditions["network"] == {"connection": "ZONE", "include": zones}
+        assert conditions["people"]["users"]["exclude"] == [ada, carl]
+    assert (world.write_count, await org.problems()) == (3, {})
+
+
+async def test_naming_a_second_group_does_not_hide_a_rule(world, org):
+    await org.add_policy("New")
+    for name, groups in {"Both": ["contractors", "engineering"], "Other": ["engineering"]}.items():
+        people = {"groups": {"include": [org.groups[group] for group in groups]}}
+        await org.add_rule("New", name, allow("1FA"), conditions={"people": people})
+    when = {"conditions": {"people": {"groups": {"include": ["contractors"]}}}}
+
+    await world.apply(config(baselines=[TWO_FACTORS | {"when": when}]))
+
+    assert [org.method("New", name)["factorMode"] for name in ("Both", "Other")] == ["2FA", "1FA"]
+
+
+KEY_THEN_PASSWORD = {
+    "authenticationMethods": [{"key": "webauthn", "method": "webauthn"}],
+    "next": [{"authenticationMethods": [{"key": "okta_password", "method": "password"}]}],
+}
+
+
+@pytest.mark.parametrize(
+    ("asked", "reported"),
+    [
+        ({"actions": allow()}, []),
+        ({"actions": allow(constraints=[possession(**HARDWARE)])}, ["takes no constraints"]),
+        ({"conditions": {"elCondition": {"condition": "b"}}}, ["an expression of its own"]),
+    ],
+)
+async def test_a_chain_or_an_expression_is_never_replaced(world, org, asked, reported):
+    chain = allow(type="AUTH_METHOD_CHAIN", chains=[KEY_THEN_PASSWORD])
+    await org.add_policy("New")
+    await org.add_rule("New", "Chain", chain, conditions={"elCondition": {"condition": "a"}})
+    when = {"actions": {"appSignOn": {"verificationMethod": {"type": "AUTH_METHOD_CHAIN"}}}}
+
+    await world.apply(config(baselines=[TWO_FACTORS | {"when": when, "set": asked}]))
+
+    messages = (await org.problems()).values()
+    assert all(words in message for words, message in zip(reported, messages, strict=True))
+    assert world.write_count == 0

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from heeler.config.policies import RulePart, dig
 from heeler.engine.ports import Json
-from heeler.kinds.policies.documents import differences, leaves, nest, overlay
+from heeler.kinds.policies.documents import leaves, nest, overlay
+from heeler.kinds.policies.floor import METHOD, raised_actions, raised_conditions
+from heeler.kinds.policies.names import with_connection
 from heeler.kinds.policies.observation import DeclaredBaseline, Observed
 from heeler.kinds.policies.state import Item, denies
 from heeler.kinds.policies.steps import Address
-from heeler.kinds.policies.strictness import stricter
 
-_METHOD = ("appSignOn", "verificationMethod")
+_EXPRESSION = ("conditions", "elCondition")
 
 
 def exemption_pin(name: str) -> str:
@@ -68,7 +69,7 @@ class Corrections:
             return rule
         if denies(self._observed.scope.family, rule.actions):
             return rule  # any edit could only let someone in
-        corrected = self._with(rule, self._unmet(rule, entry.set))
+        corrected = self._raised(rule, entry.set)
         if obstacle := self._obstacle(rule, corrected, entry.set):
             self.problems.append(
                 f'{baseline.where}: rule "{rule.name}" of "{policy.name}" breaks baseline "{entry.name}",'
@@ -80,29 +81,26 @@ class Corrections:
         self.broken.setdefault((policy.ref, rule.ref), []).append(entry.name)
         return corrected
 
-    def _unmet(self, rule: Item, part: RulePart) -> RulePart:
-        """A baseline is a floor: a rule that asks for more in some field keeps its value."""
-        changed = differences(rule.actions, self._with(rule, part).actions)
-        exceeded = {field.path for field in changed if stricter(field)}
-        actions: Json = {}
-        for path, value in leaves(part.actions or {}):
-            if path not in exceeded:
-                actions = overlay(actions, nest(path, value))
-        return part.model_copy(update={"actions": actions})
-
-    def _with(self, rule: Item, part: RulePart) -> Item:
-        named = {
-            "actions": part.actions,
-            "conditions": part.conditions and self._observed.names.by_id(part.conditions),
-        }
-        return rule.holding(overlay(rule.document, {field: value for field, value in named.items() if value}))
+    def _raised(self, rule: Item, part: RulePart) -> Item:
+        document = dict(rule.document)
+        if part.actions:
+            document["actions"] = raised_actions(document.get("actions"), part.actions)
+        if part.conditions:
+            asked = self._observed.names.by_id(with_connection(part.conditions))
+            document["conditions"] = raised_conditions(document.get("conditions"), asked)
+        return rule.holding(document)
 
     def _matches(self, rule: Item, when: RulePart) -> bool:
-        """A rule matches if it already holds these values. A field that Okta ignores in it holds none."""
-        asked = dig(when.actions, *_METHOD, "factorMode")
+        """A rule matches if it already holds these values, or one from each list of conditions."""
+        asked = dig(when.actions, *METHOD, "factorMode")
         if asked and asked != _factor_mode(rule):
-            return False
-        return self._with(rule, when).view == rule.view
+            return False  # Okta ignores the field in a rule made of chains
+        held = {**rule.document, "actions": overlay(rule.document.get("actions"), when.actions or {})}
+        for path, value in leaves(self._observed.names.by_id(when.conditions or {}), ("conditions",)):
+            live = dig(rule.document, *path)
+            if not (isinstance(value, list) and isinstance(live, list) and any(one in live for one in value)):
+                held = overlay(held, nest(path, value))
+        return rule.holding(held).view == rule.view
 
     def _obstacle(self, rule: Item, corrected: Item, part: RulePart) -> str:
         family = self._observed.scope.family
@@ -110,14 +108,18 @@ class Corrections:
             return "a catch-all rule takes no conditions"
         if rule.system and family.kind == "mfa_enroll" and corrected.view != rule.view:
             return "Okta's default enrollment rule is read-only"
-        if dig(part.actions, *_METHOD, "factorMode") == "2FA" and _factor_mode(corrected) == "1FA":
+        if dig(part.actions, *METHOD, "factorMode") == "2FA" and _factor_mode(corrected) == "1FA":
             return "one of its authentication method chains has a single factor"
+        if dig(part.actions, *METHOD, "constraints") and dig(rule.actions, *METHOD, "chains"):
+            return "a rule made of authentication method chains takes no constraints"
+        if dig(rule.view, *_EXPRESSION) not in (None, dig(corrected.view, *_EXPRESSION)):
+            return "it has an expression of its own"
         return ""
 
 
 def _factor_mode(rule: Item) -> str | None:
     """Okta drops `factorMode` from a rule made of chains, so the shortest chain decides."""
-    method = dig(rule.actions, *_METHOD) or {}
+    method = dig(rule.actions, *METHOD) or {}
     if "chains" not in method:
         return method.get("factorMode")
     single = any(

@@ -22,7 +22,7 @@ class Reference(NamedTuple):
 
 EVERYONE = Reference(GROUP, "Everyone")
 COMING = "which this config creates"  # ends a problem that is only a wait
-_ALL_ZONES = Reference(ZONE, "ALL_ZONES")  # Okta's keyword
+ALL_ZONES = Reference(ZONE, "ALL_ZONES")  # Okta's keyword
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def rewrite(conditions: Json, replacement: Callable[[Reference], str]) -> Json:
         if isinstance(entry, dict):
             return {**entry, "id": one(type, entry["id"])} if entry.get("id") else entry
         reference = Reference(type, str(entry))
-        return entry if reference == _ALL_ZONES else replacement(reference)
+        return entry if reference == ALL_ZONES else replacement(reference)
 
     for place, type in NAMING.items():
         for path in ((*place, "include"), (*place, "exclude")):
@@ -71,7 +71,12 @@ def conditions_of(entry: Policy | Rule) -> Json | None:
     for shorthand, path in SHORTHANDS.items():
         if names := getattr(entry, shorthand, None):
             conditions = overlay(conditions, nest(path, list(names)))
-    if conditions and (dig(conditions, "network", "include") or dig(conditions, "network", "exclude")):
+    return conditions and with_connection(conditions)
+
+
+def with_connection(conditions: Json) -> Json:
+    """Zones count only where the connection says so."""
+    if dig(conditions, "network", "include") or dig(conditions, "network", "exclude"):
         return overlay({"network": {"connection": "ZONE"}}, conditions)
     return conditions
 
