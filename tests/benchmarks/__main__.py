@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 import tests.conftest  # noqa: F401 (keeps real credentials out)
-from tests.benchmarks import beside_tofu, cold_start, commands, events
+from tests.benchmarks import beside_tofu, cold_start, commands, cost, events
 
 BENCHMARKS = {
     "backfill": beside_tofu.backfill,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "commands": commands.in_process,
     "stack": commands.through_a_stack,
     "large": events.large_backfills,
+    "cost": cost.monthly,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
