@@ -129,6 +129,17 @@ async def test_a_lost_reply_is_not_mistaken_for_a_refusal(sandbox, client):
     assert sandbox.traffic.requests()["rancher"]["writes"] == 1
 
 
+async def test_a_delete_whose_reply_is_lost_is_not_sent_again(sandbox, client):
+    prod = sandbox.rancher.cluster_id("prod")
+    uid = (await client.create(*binding(prod)))["metadata"]["uid"]
+    sandbox.traffic.faults.rules = [Fault(service="rancher", method="DELETE", lose_reply=True, times=1)]
+
+    with pytest.raises(Retry):
+        await client.delete(CRTBS, "b", prod, uid=uid)
+
+    assert [method for _, method, _ in sandbox.traffic.log].count("DELETE") == 1
+
+
 async def test_short_pages_are_followed_and_an_expired_cursor_says_so(sandbox, client):
     sandbox.traffic.faults.page_size = 2
     assert await client.list("roletemplates") == sandbox.rancher.objects("roletemplates")
