@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from heeler.engine.plan import Status
-from tests.support.policies import ENROLL, Org, allow, config, mfa, rule, sign_on
+from tests.support.cli import Cli
+from tests.support.policies import ADMIN, ENROLL, SESSION, Org, allow, config, mfa, rule, session, sign_on
 
 PASSWORDS = {"name": "Long", "kind": "password", "settings": {"password": {"complexity": {"minLength": 14}}}}
 
@@ -31,15 +31,75 @@ async def test_an_entry_heals_as_soon_as_its_group_is_created(world, org, feed):
     assert (org.order("mfa_enroll"), org.rules("Web"), await org.problems()) == (["Strong MFA"], ["New"], {})
 
 
-async def test_a_group_that_the_config_creates_is_only_waited_for(world, org):
-    declared = json.loads(config(mfa(groups=["Vendors"])))
-    declared["okta"]["user_rules"] = [{"name": "v", "when": {"groups": "contractors"}, "groups": "vendors"}]
+PERSON = {"firstName": "Zoë", "lastName": "Ng", "email": "zoe@example.com"}
+CREATED = {  # a section that creates something, and the conditions of a rule that names it
+    "group": (
+        {"user_rules": [{"name": "v", "when": {"groups": "contractors"}, "groups": "vendors"}]},
+        {"groups": ["Vendors"]},
+    ),
+    "user": ({"users": [{"login": "zoë@example.com", "profile": PERSON}]}, {"users": ["Zoe@example.com"]}),
+    "user type": ({"user_types": {"partner": {}}}, {"user_types": ["Partner"]}),
+}
 
-    plan = await world.plan(json.dumps(declared))
-    await world.apply(json.dumps(declared))
 
-    assert [key["status"] for key in plan["keys"] if key["key"] == "policy/mfa_enroll"] == [Status.WAITING]
-    assert (org.order("mfa_enroll"), await org.problems(), world.alerts) == (["Strong MFA"], {}, [])
+def creating(section, *policies, **options):
+    declared = json.loads(config(*policies, **options))
+    declared["okta"] |= section
+    return json.dumps(declared)
+
+
+@pytest.mark.parametrize("what", CREATED)
+@pytest.mark.parametrize("how", ["cli", "stack"])
+async def test_what_the_config_creates_is_only_waited_for(world, org, what, how, tmp_path, monkeypatch):
+    section, conditions = CREATED[what]
+    declared = creating(section, sign_on("Web", rule("New", allow(), **conditions)))
+    world.drop_hooks()
+
+    if how == "cli":
+        cli = Cli(tmp_path, monkeypatch, world)
+        cli.write(declared)
+        assert [(await cli(*words)).status for words in (["plan"], ["apply", "--yes"], ["plan"])] == [2, 0, 0]
+    else:
+        await world.push(declared)
+        await world.tick()
+        await world.tick()
+
+    assert (org.rules("Web"), await org.problems(), world.alerts) == (["New"], {}, [])
+
+
+async def test_a_login_with_a_slash_is_found(world, org):
+    id = world.okta.add_user("r/d@example.com")
+
+    await world.apply(config(sign_on("Web", rule("New", allow(), users=["R/D@example.com"]))))
+
+    assert org.rule("Web", "New")["conditions"]["people"]["users"]["include"] == [id]
+
+
+async def test_an_entry_behind_one_that_waits_only_waits_too(world, org):
+    laxer = session(
+        "Lax", {"signon": {"access": "ALLOW", "session": {"maxSessionIdleMinutes": 600}}}, "Everyone"
+    )
+    declared = creating(CREATED["group"][0], session("Vendors", SESSION, "vendors"), laxer)
+
+    plan = await world.plan(declared)
+    await world.apply(declared)
+
+    assert [key["status"] for key in plan["keys"] if key["key"] == "policy/session"] == ["waiting"]
+    assert (org.order("session"), await org.problems(), world.alerts) == (["Vendors", "Lax"], {}, [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "protect"), [({"mode": "observe"}, [ADMIN]), ({}, [ADMIN, "zoe@example.com"])]
+)
+async def test_nothing_waits_for_what_will_never_be_created(world, org, entry, protect):
+    zoe = {"login": "zoe@example.com", "profile": PERSON, "groups": ["new"] if entry else [], **entry}
+    named = {"groups": ["new"]} if entry else {"users": [zoe["login"]]}
+
+    await world.apply(
+        creating({"users": [zoe]}, sign_on("Web", rule("New", allow(), **named)), protect=protect)
+    )
+
+    assert (await org.status("Web")).status == "blocked"
 
 
 @pytest.mark.parametrize("entry", [without_rules(mfa()), PASSWORDS])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from heeler.config.policies import NAMING, SHORTHANDS, Baseline, Policy, Rule, dig
+from heeler.config.users import fold_login
 from heeler.engine.ports import Json
 from heeler.kinds.policies.documents import nest, overlay
 
@@ -18,6 +19,10 @@ class Reference(NamedTuple):
     @property
     def pin(self) -> str:
         return f"{self.type}:{self.name}"
+
+    @property
+    def folded(self) -> "Reference":
+        return self._replace(name=fold_login(self.name) if self.type == USER else self.name.casefold())
 
 
 EVERYONE = Reference(GROUP, "Everyone")

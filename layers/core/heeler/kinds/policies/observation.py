@@ -48,7 +48,9 @@ class Scope:
     baselines: Sequence[DeclaredBaseline] = ()
     undeclared: str = ""  # the id of the one undeclared app sign-on policy that the key is about
     claimed_apps: frozenset[str] = frozenset()  # every app that an enforced entry lists, in lower case
-    coming_groups: frozenset[str] = frozenset()  # those that the config puts users in, and so creates
+    coming: Mapping[Reference, bool] = field(
+        default_factory=dict
+    )  # what the config creates: true if enforced
 
     @cached_property
     def names(self) -> list[Reference]:
@@ -57,6 +59,13 @@ class Scope:
             *(one.entry for one in self.baselines),
         ]
         return sorted({name for entry in entries for name in named_by(entry)})
+
+    def awaits(self, name: Reference) -> bool:
+        """Whether the config creates this. An enforced entry would wait for ever for an observed one."""
+        if (enforced := self.coming.get(name.folded)) is None:
+            return False
+        needing: list[Declared | DeclaredBaseline] = [*self.policies, *self.baselines]
+        return enforced or not any(one.enforce and name in named_by(one.entry) for one in needing)
 
 
 @dataclass

@@ -60,6 +60,7 @@ class _Planner:
         self._outstanding: dict[str, int] = {}
         self._complied = observed.memory.get(_COMPLIED)
         self._problems = [problem for goal in self._goals for problem in goal.problems]
+        self._notes = [note for goal in self._goals for note in goal.notes]
 
     def plan(self) -> Plan:
         goals = [goal for goal in self._goals if goal.policy]
@@ -75,7 +76,7 @@ class _Planner:
         self._baselines(enforce=False)
         alerts = [*(alert for goal in self._goals for alert in goal.alerts), *self._foreign_denials()]
         # A sweep raises alerts only when the message changes.
-        notes = [*(note for goal in self._goals for note in goal.notes), *(alert.title for alert in alerts)]
+        notes = [*self._notes, *(alert.title for alert in alerts)]
         return Plan(
             key=self._scope.key,
             subject=_subject(self._observed),
@@ -111,7 +112,7 @@ class _Planner:
                 continue
             self._differing.add(goal.ref)
             if goal is not stuck:
-                self._problems.append(
+                self._notes.append(
                     f'policy "{goal.entry.name}" waits for "{stuck.entry.name}": without it, someone could'
                     " get in with less than the config asks"
                 )

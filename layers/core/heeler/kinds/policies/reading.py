@@ -6,6 +6,7 @@ from typing import Any
 from heeler.clock import Clock
 from heeler.concurrency import each, together
 from heeler.config.policies import dig
+from heeler.config.users import fold_login
 from heeler.engine.ports import Json
 from heeler.errors import Forbidden, Retry, Stale
 from heeler.kinds.policies import planner
@@ -15,7 +16,7 @@ from heeler.kinds.policies.baselines import exemptions
 from heeler.kinds.policies.conditions import GROUPS, USER_TYPE, USERS
 from heeler.kinds.policies.families import APP_SIGN_ON, MFA_ENROLL, Family
 from heeler.kinds.policies.lockout import CONSOLE, DASHBOARD, Admin, Admins
-from heeler.kinds.policies.names import APP, COMING, GROUP, Reference, Resolved
+from heeler.kinds.policies.names import APP, COMING, Reference, Resolved
 from heeler.kinds.policies.observation import App, Observed, Scope, Unread
 from heeler.kinds.policies.sources import Source
 from heeler.kinds.policies.state import Item, Items, in_order
@@ -137,8 +138,8 @@ class Reader:
             return (
                 f'{len(matches)} {type}s are named "{name}" ({ids}); give the id of one in place of the name'
             )
-        if not matches and type == GROUP and name.casefold() in observed.scope.coming_groups:
-            return f'waits for the group "{name}", {COMING}'
+        if not matches and observed.scope.awaits(reference):
+            return f'waits for the {type} "{name}", {COMING}'
         if not matches:
             return f'Okta has no {type} "{name}"; create it, or correct the name'
         self._confirmed.add(matches[0][0])
@@ -165,7 +166,7 @@ class Reader:
 
     async def _signing_in(self, login: str) -> Admin | None:
         user = await self._source.find(path("users", login), _person, "as admin")
-        if not user or user["status"] not in _CAN_SIGN_IN or login.casefold() not in user["names"]:
+        if not user or user["status"] not in _CAN_SIGN_IN or fold_login(login) not in user["names"]:
             return None
         groups = await self._source.list(path("users", user["id"], "groups"), None, lambda group: group["id"])
         traits = {GROUPS: frozenset(groups), USERS: frozenset([user["id"]])}
@@ -212,5 +213,5 @@ def _authenticator(authenticator: Json) -> Json:
 
 
 def _person(user: Json) -> Json:
-    names = [user["id"].casefold(), str(dig(user, "profile", "login")).casefold()]
+    names = [fold_login(user["id"]), fold_login(str(dig(user, "profile", "login")))]
     return {"id": user["id"], "status": user.get("status"), "type": dig(user, "type", "id"), "names": names}

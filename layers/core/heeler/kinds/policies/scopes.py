@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from heeler.config.model import Config
-from heeler.config.users import DeclaredUser, UserRule
+from heeler.config.model import Config, OktaSection
+from heeler.config.users import DeclaredUser, UserRule, UserType
 from heeler.engine.plan import digest
 from heeler.kinds.policies.families import APP_SIGN_ON, FAMILIES
+from heeler.kinds.policies.names import GROUP, USER, USER_TYPE, Reference
 from heeler.kinds.policies.observation import Declared, DeclaredBaseline, Scope
 
 KIND, PREFIX = "policies", "policy"
@@ -29,17 +30,14 @@ class Scopes:
             )
             for index, entry in enumerate((okta and okta.baselines) or ())
         ]
-        joiners: list[DeclaredUser | UserRule] = (
-            [*(okta.users or ()), *(okta.user_rules or ())] if okta else []
-        )
-        coming = frozenset(group.casefold() for joiner in joiners for group in joiner.groups)
+        coming = _created_by(config)
         whole = {
             kind: Scope(
                 f"{PREFIX}/{kind}",
                 family,
                 [declared for declared in policies if declared.entry.kind == kind],
                 [declared for declared in baselines if declared.entry.kind == kind],
-                coming_groups=coming,
+                coming=coming,
             )
             for kind, family in FAMILIES.items()
         }
@@ -70,3 +68,20 @@ class Scopes:
         if key.startswith(_UNDECLARED) and key != _UNDECLARED and self.has_sign_on_baselines:
             return self.undeclared(key.removeprefix(_UNDECLARED))
         return self.declared.get(key)
+
+
+def _created_by(config: Config) -> dict[Reference, bool]:
+    """The types, users and groups that the config creates if they are missing, and whether it is enforced."""
+    okta = config.okta or OktaSection()
+    protected = {Reference(USER, login).folded for login in config.protect}
+    joiners: list[DeclaredUser | UserRule] = [*(okta.users or ()), *(okta.user_rules or ())]
+    makers: list[tuple[Reference, UserType | DeclaredUser | UserRule]] = [
+        *((Reference(USER_TYPE, name), entry) for name, entry in (okta.user_types or {}).items()),
+        *((Reference(USER, entry.login), entry) for entry in okta.users or ()),
+        *((Reference(GROUP, name), entry) for entry in joiners for name in entry.groups),
+    ]
+    created: dict[Reference, bool] = {}
+    for name, entry in makers:
+        enforced = (entry.mode or okta.mode or config.mode) == "enforce"
+        created[name.folded] = enforced or created.get(name.folded, False)
+    return {name: enforced for name, enforced in created.items() if name not in protected}

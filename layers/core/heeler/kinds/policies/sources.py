@@ -14,7 +14,7 @@ from heeler.kinds.policies.documents import encode, without
 from heeler.kinds.policies.families import APP_SIGN_ON, Family
 from heeler.kinds.policies.names import APP, GROUP, USER, USER_TYPE, ZONE, Reference
 from heeler.kinds.policies.observation import App
-from heeler.okta.client import OktaClient, path
+from heeler.okta.client import OktaClient, path, quote_value
 
 FEW = 8  # beyond this many reads by id, one list is cheaper
 _ID = re.compile(r"[0-9A-Za-z]{20}")
@@ -162,9 +162,12 @@ class Source:
             near: Sequence[Sequence[Any]] = (await self._index(type)).get(name.casefold(), [])
         elif catalogue.searchable:
             near = await self.list(catalogue.path, {"q": name, "limit": catalogue.page}, catalogue.record)
+        elif "/" in name:  # a login that Okta does not take in a path
+            query = {"search": f"profile.login eq {quote_value(name)}"}
+            near = await self.list(catalogue.path, query, catalogue.record)
         else:
             near = [found] if (found := await self.by_id(type, name)) else []
-        alike = [record for record in near if record[1].casefold() == name.casefold()]
+        alike = [record for record in near if Reference(type, record[1]).folded == reference.folded]
         matches = [record for record in alike if record[1] == name] or alike
         if not matches and _ID.fullmatch(name) and (found := await self.by_id(type, name)):
             return [found] if found[0] == name else []

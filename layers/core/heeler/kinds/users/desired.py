@@ -8,6 +8,7 @@ from typing import Any
 
 from heeler.config.model import Config, OktaSection
 from heeler.config.users import DeclaredUser, Profile, UserRule, UserType, fold_login
+from heeler.engine.core import SWEEP
 from heeler.kinds.users.values import as_list, as_text, is_empty
 
 USER = "user"  # by id, for the rules
@@ -57,6 +58,8 @@ class Desired:
         self._protected = {fold_login(login) for login in config.protect}
         self.types: Mapping[str, UserType] = okta.user_types or {}
         self.entries = {login_key(entry.login): entry for entry in okta.users or ()}
+        # Keys to look at once a type, group or user is created: a policy may have been waiting for it.
+        self.dependants = (f"{SWEEP}/policies",) if okta.policies or okta.baselines else ()
         self.checks_everyone = okta.user_rules is not None
         self.rules = {rule.name: self._rule(index, rule) for index, rule in enumerate(okta.user_rules or ())}
         self.entry_rules = {key: self._entry_rule(entry) for key, entry in self.entries.items()}

@@ -61,4 +61,6 @@ def plan_group(folded: str, group: Group, desired: Desired) -> Plan:
         enforce=enforce,
         read_back=True,
     )
-    return Plan(key=key, subject=name, changes=(create,), forward=(SWEEP_USERS,), first=True)
+    return Plan(
+        key=key, subject=name, changes=(create,), forward=(SWEEP_USERS, *desired.dependants), first=True
+    )

@@ -75,7 +75,9 @@ def plan_user(key: str, observed: Observed, desired: Desired, now: float) -> Pla
     if desired.protects(goals[0].user.id, subject):
         message = f"is protected, so Heeler does not {'; '.join(change.summary for change in changes)}"
         return replace(plan, status=Status.DRIFTED, message=message)
-    return replace(plan, changes=tuple(changes), forward=(f"person/{user.id}",) if user else ())
+    return replace(
+        plan, changes=tuple(changes), forward=(f"person/{user.id}",) if user else desired.dependants
+    )
 
 
 def _left_alone(plan: Plan, user: User, catalog: Catalog, desired: Desired, now: float) -> Plan:

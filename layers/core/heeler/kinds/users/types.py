@@ -29,7 +29,7 @@ def plan_type(name: str, live: Catalog, desired: Desired) -> Plan:
         changes=changes,
         status=Status.BLOCKED if any(clashes) else Status.IN_SYNC,
         message="; ".join(filter(None, clashes)),
-        forward=(SWEEP_USERS,) if changes else (),
+        forward=(SWEEP_USERS, *(() if found else desired.dependants)) if changes else (),
         first=True,
     )
 
