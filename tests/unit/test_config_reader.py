@@ -194,3 +194,17 @@ def test_self_editable_attribute_may_drive_defaults():
 def test_reading_loads_no_api_client():
     code = "import sys, heeler.config.reader; print({'aiohttp', 'okta', 'boto3'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("rancher:\n  access: {groups: a, cluster: \u201c*\u201d, role: b}", "curly quotes"),
+        ("rancher: {}\naccess: []", "indent it under `rancher`"),
+        ("mode: observe\nrancher: {principal: okta_user://{login}}", "put quotes around a template"),
+        ("rancher:\n  access: {users: a, global_role: b, until: 9999-12-31T23:59:59-05:00}", "is not a date"),
+    ],
+)
+def test_a_slip_of_the_keyboard_is_named(text, said):
+    (problem,) = problems(text)
+    assert problem.line == 2 and said in problem.message

@@ -15,6 +15,7 @@ _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _PASTED_SPACE = (
     "a no-break space, as pasted from a web page, is here; retype it, or quote a value that needs it"
 )
+_CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 # Not None, which models use for an absent key: `project:` left blank must not widen a grant to the cluster.
@@ -92,6 +93,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable
         message += f" {error.context} from line {error.context_mark.line + 1}"
     if "alias" in message or "any token" in message:
         message += "; put quotes around a value that starts with *, @, % or `"
+    elif b"://{" in text:
+        message += "; put quotes around a template"
     return Unreadable(min(index + 1, len(lines)) or 1, message)
 
 
@@ -141,6 +144,9 @@ class _Builder:
             return event.value
         if _NO_BREAK_SPACE in event.value:
             raise Unreadable(_line(event), _PASTED_SPACE)
+        if len(event.value) > 1 and event.value[0] in _CURLY_QUOTES and event.value[-1] in _CURLY_QUOTES:
+            # A glob with these in it would match nothing, and so take roles away with no error.
+            raise Unreadable(_line(event), 'curly quotes are not quotes to YAML; retype them as "')
         return NO_VALUE if event.value in ("", "~", "null") else Unquoted(event.value)
 
     def _alias(self, event: Any, depth: int) -> Any:

@@ -7,7 +7,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, Literal, get_args
 
@@ -62,13 +62,18 @@ class Section(BaseModel):
     @classmethod
     def _only_known_keys(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            keys = _keys(cls)
-            refuse(
-                Invalid(f"unknown key; {suggest(str(key), keys.values())}", key)
-                for key in data
-                if key not in keys
-            )
+            refuse(Invalid(f"unknown key; {_cure(cls, key)}", key) for key in data if key not in _keys(cls))
         return data
+
+
+def _cure(model: type[BaseModel], key: object) -> str:
+    homes = [
+        name
+        for name, field in model.model_fields.items()
+        for part in get_args(field.annotation) or [field.annotation]
+        if isinstance(part, type) and issubclass(part, Section) and key in _keys(part)
+    ]
+    return f"indent it under `{homes[0]}`" if homes else suggest(str(key), _keys(model).values())
 
 
 @cache
@@ -149,10 +154,10 @@ def _seconds(value: Any) -> Any:
 def _moment(value: Any) -> Any:
     if not isinstance(value, str | datetime):
         return value
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(value.strip().upper()) if isinstance(value, str) else value
         if moment.tzinfo:
-            return moment
+            return moment.astimezone(UTC)
     raise ValueError(f"`{value}` is not a date with a time and a zone; write it like 2027-06-30T18:00:00Z")
 
 
