@@ -199,3 +199,30 @@ async def test_hostile_names_stay_text(cli, world):
     out = (await explain(cli, world)).out
 
     assert "\\x1b[31m\\u202e" in out and "\x1b" not in out
+
+
+async def test_a_user_under_another_template_is_pointed_out(cli, world, company):
+    world.sandbox.set_sign_in("okta_user://{id}")
+    okta_id = company.hire("ada", "engineering")
+    await company.login("ada")
+
+    result = await explain(cli, world)
+
+    assert f"! Rancher has okta_user://{okta_id}, which okta_user://{{login}} does not give" in result.out
+
+
+async def test_a_leaver_is_not_said_to_be_outside_groups_that_were_not_read(cli, world, company):
+    person(world, "ada", company.group("engineering"), status="DEPROVISIONED")
+
+    result = await explain(cli, world)
+
+    assert "groups give nothing to someone who has left" in result.out and "are not in" not in result.out
+
+
+async def test_half_an_answer_fails(cli, world):
+    person(world, "ada")
+    cli.set_env(OKTA_API_TOKEN="wrong")
+
+    result = await explain(cli, world)
+
+    assert result.status == 1 and "Rancher user u-" in result.out

@@ -92,6 +92,40 @@ async def test_a_group_is_named_only_where_all_its_members_have_the_role(cli, wo
     )
 
 
+async def test_no_group_is_guessed_for_an_admin_role_and_everyone_never_is(cli, world):
+    club = world.okta.add_group("book-club")
+    for name in "ab":
+        person(world, name, club, roles=[("admin", ""), ("nodes-view", "local")])
+    logins = [user["profile"]["login"] for user in await world.okta_admin("GET", "/users")]
+    for login in logins:
+        world.rancher.add_binding("cluster-owner", cluster="prod", principal=f"okta_user://{login}")
+
+    admin, local, prod = await access(cli)
+
+    assert admin == {"users": ["a@example.com", "b@example.com"], "global_role": "admin"}
+    assert (local["users"], local["cluster"]) == (admin["users"], "local")
+    assert "Everyone" not in prod.get("groups", ())
+
+
+async def test_what_okta_no_longer_has_is_not_given_back_once_deleted(cli, world, company):
+    world.sandbox.set_features(Feature)
+    person(world, "ada", roles=[MEMBER])
+    leftovers = [
+        world.rancher.add_binding("cluster-owner", cluster="prod", **subject)
+        for subject in ({"principal": "okta_user://deleted@example.com"}, {"group": "okta_group://disbanded"})
+    ]
+    text = await imported(cli)
+    for binding in leftovers:
+        await company.delete_binding(binding)
+    await world.sandbox.flush()
+
+    await world.apply(text.replace("mode: observe", "mode: enforce", 1))
+
+    assert company.ours() == []
+    assert "signs in as this user:\n#   okta_user://deleted@example.com: cluster-owner on prod" in text
+    assert "no such group:\n#   okta_group://disbanded: cluster-owner on prod" in text
+
+
 async def test_groups_that_nobody_with_a_binding_is_in_are_not_read(cli, world):
     groups = [world.okta.add_group(f"g{number}") for number in range(40)]
     for name in "ab":
@@ -168,6 +202,7 @@ async def test_a_self_editable_principal_is_trusted_with_a_warning(cli, world):
     ("spoil", "missing", "kept"),
     [
         (lambda cli, world: world.okta.deny("okta.policies.read"), "okta.policies", "rancher"),
+        (lambda cli, world: world.fail("okta", path=r"/groups(\?|$)", status=403), "rancher", "okta"),
         (lambda cli, world: cli.set_env(RANCHER_URL=None), "rancher", "okta"),
         (lambda cli, world: world.fail("rancher", path="projectrole", status=403), "rancher", "okta"),
     ],
@@ -178,6 +213,7 @@ async def test_a_section_that_cannot_be_read_is_left_unmanaged(cli, world, spoil
     result = await cli("import")
 
     written = yaml.safe_load(result.out)
+    assert result.status == 1
     assert kept in written and missing.rpartition(".")[2] not in {*written, *written.get("okta", ())}
     assert f"# `{missing}` is left out" in result.out and f"Left out {missing}" in result.err
 

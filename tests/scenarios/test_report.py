@@ -20,9 +20,9 @@ def cli(tmp_path, monkeypatch, world):
     return Cli(tmp_path, monkeypatch, world)
 
 
-async def rows(cli):
+async def rows(cli, status=0):
     result = await cli("report")
-    assert result.status == 0, result.err
+    assert result.status == status, result.err
     return list(csv.DictReader(io.StringIO(result.out)))
 
 
@@ -89,7 +89,7 @@ async def test_what_cannot_be_read_is_unknown_and_a_review_without_bindings_is_r
     world.okta.deny("okta.users.read")
     world.fail("rancher", path="userattributes", status=403)
 
-    (row,) = (row for row in await rows(cli) if row["kind"] == "external")
+    (row,) = (row for row in await rows(cli, status=1) if row["kind"] == "external")
     world.fail("rancher", path="clusterroletemplatebindings", status=403)
     refused = await cli("report")
 
@@ -129,6 +129,8 @@ async def test_the_page_sorts_filters_turns_and_keeps_hostile_names_as_text(cli,
             "staging",
         ]
         assert await browser.texts("#position") == ["1 to 100 of 234"]
+        tokens, principal = await browser.texts("#caveats li")
+        assert tokens.startswith("Unknown: Rancher's tokens") and "matches 232 of" in principal
         assert (await browser.texts(NAMES))[0] == f"{shown}$data@example.com"
         await browser.click(f"{NAMES} button")
         assert (await browser.texts("dialog[open] td")).count(shown) == 2

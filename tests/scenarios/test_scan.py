@@ -171,3 +171,65 @@ async def test_hostile_names_stay_text(cli, world):
     result = await cli("scan", "--all")
 
     assert "\\x1b[2Jx\\n@example.com" in result.out and "\x1b" not in result.out
+
+
+@pytest.mark.parametrize("text", [None, 'rancher: {principal: "okta_user://{login}"}'])
+async def test_nothing_about_people_is_clean_while_the_principal_matches_nobody(cli, world, text):
+    world.okta.add_user("left@example.com", status="DEPROVISIONED")
+    world.rancher.add_user("genericoidc_user://not-an-okta-id")
+    if text:
+        cli.write(text)
+
+    scan = (await cli("scan", "--json")).json
+
+    assert {"leavers", "suspended", "stale_groups"} <= {each["check"] for each in scan["unknown"]}
+    assert "leavers" not in scan["clean"]
+    assert await found(cli) == {"strangers": ["genericoidc_user://not-an-okta-id"]}
+
+
+async def test_groups_are_not_clean_while_their_template_matches_none(cli, world):
+    okta_id = world.okta.add_user("ada@example.com")
+    world.okta.add_group("sre")
+    world.rancher.add_user(f"genericoidc_user://{okta_id}", groups=["genericoidc_group://sre"])
+    world.rancher.add_binding("cluster-owner", cluster="prod", group="genericoidc_group://sre")
+    guessed = await found(cli)
+    cli.write('rancher: {principal: "genericoidc_user://{id}"}')
+
+    result = await cli("scan", "--json")
+
+    assert guessed == {"stale_groups": ["ada@example.com"]}
+    assert result.status == 1
+    assert [each["check"] for each in result.json["unknown"]] == ["stale_groups", "missing_groups"]
+
+
+async def test_an_app_that_okta_lacks_hides_no_suspension_and_leaves_the_rest_unknown(cli, world):
+    person(world, "away", status="SUSPENDED")
+    cli.write("rancher: {okta_app: Ranchr}")
+
+    (unknown,) = (await cli("scan", "--json")).json["unknown"]
+
+    assert unknown["check"] == "suspended" and "Ranchr" in unknown["why"]
+    assert await found(cli) == {"suspended": ["away@example.com"]}
+
+
+async def test_naming_a_principal_excuses_only_one_that_need_not_be_in_okta(cli, world):
+    person(world, "ada")
+    named = ["okta_user://deleted@example.com", "openldap_user://uid=bot"]
+    for principal in (*named, "openldap_user://uid=forgotten"):
+        world.rancher.add_user(principal)
+    cli.write(config(f"{{principals: {named}, cluster: prod, role: cluster-member}}"))
+
+    assert await found(cli) == {"strangers": [named[0], "openldap_user://uid=forgotten"]}
+
+
+async def test_a_stale_group_is_grave_and_comes_first_only_if_it_gives_a_role(cli, world):
+    for name, group in (("ada", "book-club"), ("zed", "sre")):
+        world.okta.add_group(group)
+        person(world, name, cached=[group])
+
+    (harmless,) = (await cli("scan", "--json")).json["findings"]
+    world.rancher.add_binding("cluster-owner", cluster="prod", group="okta_group://sre")
+    (grave,) = (await cli("scan", "--json")).json["findings"]
+
+    assert (harmless["severity"], grave["severity"]) == ("low", "high")
+    assert [item["name"] for item in grave["items"]] == ["zed@example.com", "ada@example.com"]

@@ -25,6 +25,11 @@ def load(path: Path) -> ConfigFile:
     return ConfigFile(read_config(content, str(path)), content)
 
 
+def is_emptied(path: Path) -> bool:
+    """The shell empties the file before `heeler import > heeler.yaml` starts, and a failure leaves it so."""
+    return path.is_file() and not path.stat().st_size
+
+
 def content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from heeler.engine.ports import Json
 from heeler.errors import Blocked
 from heeler_cli import views
-from heeler_cli.options import DONE, FAILED
+from heeler_cli.options import FAILED
 from heeler_cli.output import Styled, counted, print_json
-from heeler_cli.scan_view import unreadable_lines
+from heeler_cli.scan_view import status_of, unreadable_lines
 from heeler_cli.views import Line
 
 _MOST_OTHERS = 10
@@ -35,7 +35,7 @@ def show(answer: Json, *, as_json: bool, whole: bool) -> int:
         similar = " or ".join(f"`{login}`" for login in answer["similar"])
         cure = f"Did you mean {similar}?" if similar else "Check the spelling, or create them in Okta."
         raise Blocked(f"Neither Okta nor Rancher has a user `{answer['name']}`. {cure}")
-    return DONE if person or users else FAILED
+    return status_of(answer) if person or users else FAILED
 
 
 def _tree(nodes: Sequence[Node], indent: str = "") -> Iterator[Line]:

@@ -22,7 +22,7 @@ async def print_config(connection: Connection, file: ConfigFile | None, manner: 
     if manner.as_json:
         print_json(answer)
     _show(answer, manner)
-    return DONE
+    return FAILED if answer["unreadable"] else DONE
 
 
 def _show(imported: Json, manner: Manner) -> None:

@@ -7,9 +7,8 @@ from importlib.resources import files
 from string import Template
 
 from heeler.engine.ports import Json
-from heeler_cli.options import DONE
-from heeler_cli.output import note, print_csv, print_json
-from heeler_cli.scan_view import unreadable_lines
+from heeler_cli.output import note, plain, print_csv, print_json
+from heeler_cli.scan_view import caveats, status_of
 
 _HOLDER = ("name", "kind", "okta_status", "user", "principal", "enabled", "last_login", "tokens")
 _GRANT = ("cluster", "project", "role", "admin", "state", "source", "managed", "config")
@@ -29,9 +28,9 @@ def show(report: Json, *, as_json: bool, as_html: bool) -> int:
             for grant in holder["grants"]
         )
         print_csv((*_HOLDER, *_GRANT, *_BINDING), rows)
-    for line in unreadable_lines(report):
+    for line in caveats(report):
         note(*line)
-    return DONE
+    return status_of(report)
 
 
 def _holder_cells(holder: Json) -> list[object]:
@@ -56,7 +55,8 @@ def _page(report: Json) -> str:
         for holder in report["holders"]
     ]
     fields = {"holder": _HOLDER, "grant": (*_GRANT, "cluster_id")}
-    data = report | {"holders": holders, "grants": list(kinds), "fields": fields}
+    said = list(map(plain, caveats(report)))
+    data = report | {"holders": holders, "grants": list(kinds), "fields": fields, "caveats": said}
     page, style, script = (
         files(__package__).joinpath(f"report/page.{ending}").read_text("utf-8")
         for ending in ("html", "css", "js")

@@ -42,6 +42,11 @@ def unreadable_lines(answer: Json) -> list[Line]:
     return [[Styled(f"Unknown: {', '.join(parts)}: ", "yellow"), why] for why, parts in causes.items()]
 
 
+def status_of(answer: Json) -> int:
+    """The read-only role cannot list tokens, so an answer is whole without them."""
+    return FAILED if answer["unreadable"].keys() - {"Rancher's tokens"} else DONE
+
+
 def _finding(finding: Json, whole: bool) -> list[Line]:
     items = finding["items"] if whole else finding["items"][:_MOST_ITEMS]
     rest = finding["count"] - len(items)

@@ -36,8 +36,7 @@ def _file(path: Path | None, stack: str | None) -> "ConfigFile | None":
     if path is None and (stack is not None or not DEFAULT_CONFIG.exists()):
         return None
     path = path or DEFAULT_CONFIG
-    # The shell empties the file before `heeler import > heeler.yaml` starts.
-    return None if path.is_file() and not path.stat().st_size else config_file.load(path)
+    return None if config_file.is_emptied(path) else config_file.load(path)
 
 
 def _ask(path: Path | None, stack: str | None, question: "Json") -> "Json":
@@ -81,7 +80,7 @@ def explain(
 ) -> int:
     """Say why one person has, or lacks, each role in Rancher.
 
-    Exits with 1 if neither Okta nor Rancher knows the name.
+    Exits with 1 if neither Okta nor Rancher knows the name, or either cannot be read.
 
     \b
     Examples:

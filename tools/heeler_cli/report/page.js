@@ -148,7 +148,7 @@ function detail(holder) {
 
 const grantCount = holders.reduce((sum, holder) => sum + holder.grants.length, 0);
 $("#summary").textContent = `Holders: ${count(holders.length)}. Grants: ${count(grantCount)}. Read at ${data.at}. Select a name for details, or a heading to sort.`;
-for (const [part, why] of Object.entries(data.unreadable)) $("#unknown").append(element("li", `Unknown: ${part}: ${why}`));
+for (const caveat of data.caveats) $("#caveats").append(element("li", caveat));
 $("#search").oninput = $("#cluster").onchange = $("#show").onchange = $("#builtin").onchange = filter;
 $("#previous").onclick = () => turnTo(view.page - 1);
 $("#next").onclick = () => turnTo(view.page + 1);

@@ -58,12 +58,13 @@ class PrincipalTemplate:
         self.text = text
         self.subject = subject_of(text)
         self.provider = text.partition("://")[0].partition("_")[0]
+        self.is_directory = self.provider in _DN_PROVIDERS  # which can have accounts that Okta does not
         self._prefix, *rest = _FIELD.split(text)
         self._parts = tuple(zip((name.strip() for name in rest[::2]), rest[1::2], strict=True))
         self.fields = tuple(dict.fromkeys(name for name, _ in self._parts))
         self._check()
         # Without an `=` of its own, the template takes a whole DN from one attribute, already escaped.
-        self._is_dn = self.provider in _DN_PROVIDERS and "=" in text
+        self._is_dn = self.is_directory and "=" in text
         value = r"((?:[^\\,]|\\.)+?)" if self._is_dn else "(.+?)"
         pattern = re.escape(self._prefix) + "".join(value + re.escape(tail) for _, tail in self._parts)
         self._pattern = re.compile(pattern, re.DOTALL)

@@ -28,7 +28,7 @@ CHECKS = (
     Check(
         "suspended",
         "high",
-        ("people", "app"),
+        ("people",),
         "person whom Okta has suspended or unassigned is still enabled in Rancher",
         "people whom Okta has suspended or unassigned are still enabled in Rancher",
         f"Disable these users until Okta lets them back. {_HEELER}",

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from heeler.config.rancher import Grant, Target
 from heeler.engine.ports import Json
+from heeler.kinds.access.names import EVERYONE
 from heeler.kinds.access.observed import PERSON, PRINCIPAL, Person
 from heeler.kinds.access.others import is_group
 from heeler.kinds.access.people import STAGED
@@ -86,7 +87,7 @@ class Existing:
             raise LeftOut("its cluster, project or role is gone, or they do not go together")
         user = self._org.user_behind(binding)
         if binding.is_group:
-            sort, name = self._group_subject(binding.principal)
+            sort, name = self._group_subject(binding)
         elif binding.owner.startswith(f"{PRINCIPAL}/"):  # under another key, Heeler would replace it
             sort, name = "principals", _sayable(binding.owner.partition("/")[2])
         elif user:
@@ -97,12 +98,15 @@ class Existing:
             sort, name = "principals", _sayable(binding.principal)
         getattr(self._holders.setdefault(binding.role, _Holders()), sort).add(name)
 
-    def _group_subject(self, principal: str) -> tuple[str, str]:
+    def _group_subject(self, binding: Binding) -> tuple[str, str]:
+        principal, template = binding.principal, self._org.grants.section.group_principal
         if is_user_principal(principal):
             raise LeftOut("it has a user in its group field, and grants nothing")
         if not is_group(principal):
             raise LeftOut("a config cannot name its principal")
         ids = self._groups_as.get(principal, ())
+        if not (ids or binding.owner) and template.parse(principal) and self._org.comes_from_okta(principal):
+            raise LeftOut("Okta has no such group")
         return ("groups", ids[0]) if len(ids) == 1 else ("principals", _sayable(principal))
 
     def _find_subject(self, user_name: str) -> tuple[str, str]:
@@ -110,6 +114,9 @@ class Existing:
         person = person_behind(self._org, user)
         if person and person.okta.status != STAGED:  # `users` gives the staged nothing
             return "people", person.okta.id
+        if not (person or user.username) and any(map(self._org.comes_from_okta, user.principals)):
+            # Named in the config, it would be made again after a deletion, for whoever gets the login next.
+            raise LeftOut("nobody in Okta signs in as this user")
         own = (name for name in user.principals if self._org.census.user_of[name] is user)
         return "principals", next((name for name in own if _fits("principals", name)), f"local://{user.name}")
 
@@ -156,17 +163,19 @@ class Existing:
 
     def _explaining(self, members: Mapping[str, Sequence[str]]) -> dict[Role, dict[str, set[str]]]:
         """For each role, the groups in which everyone who could be given it has it already."""
-        people = self._org.snapshot.people
+        people, groups = self._org.snapshot.people, self._org.snapshot.groups
         roles_of: dict[str, set[Role]] = {}
         for role, holders in self._holders.items():
-            for person in holders.people:
+            # A shared group may be chance, and whoever can join it must not become an admin by a guess.
+            for person in () if self._org.is_admin(role) else holders.people:
                 roles_of.setdefault(person, set()).add(role)
         found: dict[Role, dict[str, set[str]]] = {}
         for group, ids in sorted(members.items()):
             present = {
                 i for i in ids if i not in people or not (people[i].has_left or people[i].status == STAGED)
             }
-            if len(present) >= _FEWEST_MEMBERS and present <= roles_of.keys():
+            is_everyone = groups[group].context == EVERYONE
+            if not is_everyone and len(present) >= _FEWEST_MEMBERS and present <= roles_of.keys():
                 for role in set.intersection(*(roles_of[person] for person in present)):
                     found.setdefault(role, {})[group] = present
         return found

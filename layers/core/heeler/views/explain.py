@@ -138,6 +138,12 @@ class Explanation:
         named = users_called(self._okta.principal, self._org.users.values()) if self._okta.principal else ()
         return [user for user in named if user.name not in own]
 
+    def _under_another_template(self) -> list[str]:
+        """Principals that are made from their login or id, and are not the one that the config expects."""
+        okta, users = self._okta, self._org.users.values()
+        named = [*users_called(okta.login, users), *users_called(okta.id, users)]
+        return [n for user in named for n in user.principals if n.casefold() != okta.principal.casefold()]
+
     def _shut_out(self) -> str:
         """What keeps them from using any role."""
         okta, current = self._okta, self._person.current
@@ -161,6 +167,9 @@ class Explanation:
             yield f"their Okta profile has no value for {self._grants.section.principal}"
         for user in self._case_twins():
             yield f"Rancher takes {listed(user.principals)} for someone else: the letter case differs"
+        if not current and (others := self._under_another_template()):
+            template = self._grants.section.principal
+            yield f"Rancher has {listed(others)}, which {template} does not give; check `rancher.principal`"
         folded = okta.principal.casefold()
         for name, bindings in org.group_bindings.items():
             if name.casefold() == folded and is_user_principal(name):
@@ -199,6 +208,8 @@ class Explanation:
     def _why_not_for_them(self, grant: Grant, entry: Entry) -> str:
         if not grant.groups:
             return "it names others"
+        if self._okta.has_left:
+            return "groups give nothing to someone who has left"
         if "groups" in self._org.gaps:
             return "their groups are unknown"
         why = f"they are not in {listed(grant.groups)}"

@@ -79,13 +79,11 @@ async def _rancher(context: Context, pages: Pages) -> tuple[Json, Json, list[str
     reader = OrgReader(context, pages)
     org = await reader.org()
     # From half a picture, a config would drop grants or name people by the wrong principal.
-    for part in ("people", "roles", "bindings", "logins"):
+    for part in ("people", "groups", "roles", "bindings", "logins"):
         if part in org.gaps:
             raise Blocked(f"It needs {PARTS[part]}: {org.gaps[part]}")
     existing = Existing(org)
-    members: dict[str, list[str]] = await reader.attempt(
-        "groups", lambda: reader.groups_among(existing.people, org), {}
-    )
+    members = await reader.groups_among(existing.people, org)
     section, default = org.grants.section, RancherSection()
     rancher: Json = {"principal": section.principal.text}
     if section.group_principal != default.group_principal or section.principal.provider != "okta":
@@ -97,8 +95,7 @@ async def _rancher(context: Context, pages: Pages) -> tuple[Json, Json, list[str
     top: Json = {"trust_attributes": editable} if editable else {}
     notes = list(_notes(org, existing, rancher["access"], editable))
     config = Config.model_validate({"instance": context.config.instance, "rancher": rancher} | top)
-    if "groups" not in org.gaps:
-        notes += _still_to_change(AccessKind(replace(context, config=config)), await reader.under(config))
+    notes += _still_to_change(AccessKind(replace(context, config=config)), await reader.under(config))
     return top, rancher, notes
 
 
@@ -109,8 +106,6 @@ def _notes(org: Org, existing: Existing, access: Sequence[Json], editable: Seque
         yield f"`principal` matches {share}. Check it against the UID field of Rancher's auth provider."
     for name in editable:
         yield f"WARNING: `{name}` is trusted. Unless it is read-only in Okta, people can become someone else."
-    if "groups" in org.gaps:
-        yield f"People are listed one by one, and `plan` needs the groups too: {org.gaps['groups']}"
     named = {name for entry in access for name in entry.get("principals", ())}
     local = [
         f"local://{u.name} is {u.username}"
@@ -118,7 +113,7 @@ def _notes(org: Org, existing: Existing, access: Sequence[Json], editable: Seque
         if f"local://{u.name}" in named and u.username
     ]
     yield from _listed("Local users:", local)
-    strangers = [name for user in org.census.strangers() for name in user.principals]
+    strangers = [name for user in org.strangers for name in user.principals]
     yield from _listed("Enabled in Rancher, and unknown to Okta:", strangers)
     for why, bindings in sorted(existing.left_out.items()):
         yield from _listed(f"Left out, because {why}:", bindings)

@@ -83,6 +83,22 @@ class Org:
                 found.setdefault(user.name, []).append(binding)
         return found
 
+    @cached_property
+    def strangers(self) -> list[User]:
+        """Enabled external users who are nobody in Okta, but for outsiders that the config names."""
+        named = {name for name in self.grants.by_principal if not self.comes_from_okta(name)}
+        return [
+            user
+            for user in self.users.values()
+            if user.enabled and user.principals and not is_system(user)
+            if user.name not in self.person_of and named.isdisjoint(user.principals)
+        ]
+
+    def comes_from_okta(self, principal: str) -> bool:
+        """Whether it can only stand for a user or group of Okta's, so that with none it is a leftover."""
+        template = self.grants.section.principal
+        return not template.is_directory and principal.startswith(f"{template.provider}_")
+
     def user_behind(self, binding: Binding) -> User | None:
         """Given both, Rancher goes by the user's name and never checks the principal."""
         if binding.is_group:

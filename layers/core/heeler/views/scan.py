@@ -8,6 +8,7 @@ from heeler.engine.kind import Pages
 from heeler.engine.ports import Json
 from heeler.errors import Blocked
 from heeler.kinds.access.accounts import LEFT
+from heeler.kinds.access.directory import APP
 from heeler.kinds.access.person import PersonPlanner, why_closed
 from heeler.kinds.context import Context
 from heeler.kinds.roles.diff import listed
@@ -15,6 +16,8 @@ from heeler.kinds.roles.objects import Binding, User
 from heeler.views.checks import CHECKS, DORMANT_DAYS, LONGEST_TOKEN, Check
 from heeler.views.org import PARTS, Org, is_system, is_user_principal
 from heeler.views.reading import OrgReader
+
+_BY_PRINCIPAL = ("leavers", "suspended", "former_users", "reused_principals", "stale_groups")
 
 
 async def scan(context: Context, pages: Pages) -> Json:
@@ -31,6 +34,10 @@ async def scan(context: Context, pages: Pages) -> Json:
     return Scanner(org, minutes).as_json()
 
 
+def _worst_first(item: Json) -> tuple[bool, bool, bool, str]:
+    return not item.get("admin"), not item.get("cluster_owner"), bool(item.get("harmless")), item["name"]
+
+
 class Scanner:
     """Has a method for each of CHECKS, which yields what it finds."""
 
@@ -40,14 +47,15 @@ class Scanner:
     def as_json(self) -> Json:
         findings, unknown, clean = [], [], []
         for check in CHECKS:
-            find = getattr(self, check.name)
-            if why := self._why_unknown(check):
-                unknown.append({"check": check.name, "about": check.many, "why": why})
-            elif items := sorted(find(), key=lambda item: (not item.get("admin"), item["name"])):
+            why = self._why_unknown(check)
+            if items := [] if why else sorted(getattr(self, check.name)(), key=_worst_first):
+                severity = "low" if all(item.get("harmless") for item in items) else check.severity
                 title = self._title(check, items)
-                about = {"check": check.name, "severity": check.severity, "title": title, "fix": check.fix}
+                about = {"check": check.name, "severity": severity, "title": title, "fix": check.fix}
                 findings.append(about | {"count": len(items), "items": items})
-            else:
+            if why := why or self._doubt(check):
+                unknown.append({"check": check.name, "about": check.many, "why": why})
+            elif not items:
                 clean.append(check.name)
         return self._org.about() | {"findings": findings, "unknown": unknown, "clean": clean}
 
@@ -56,6 +64,28 @@ class Scanner:
             return f"could not read {' or '.join(missing)}"
         if check.name == "dormant_admins" and not self._org.grants.door.records_logins:
             return "Rancher records logins only from 2.8.5"
+        return ""
+
+    def _doubt(self, check: Check) -> str:
+        """Why there may be more than was found, although the check could be made."""
+        org, section = self._org, self._org.grants.section
+        if check.name in _BY_PRINCIPAL and org.strangers and not org.person_of:
+            return f"{section.principal} matches no Rancher user; set `rancher.principal`"
+        if check.name == "suspended" and section.okta_app:
+            if "app" in org.gaps:
+                return f"could not read {PARTS['app']}"
+            return org.grants.directory.problem(APP, section.okta_app)
+        template, prefix = section.group_principal, f"{section.principal.provider}_group://"
+        if check.name == "stale_groups":
+            seen = {name for user in self._enabled() for name in org.cached_groups(user)}
+            matches = not seen.isdisjoint(org.snapshot.group_ids)
+        elif check.name == "missing_groups":
+            seen = set(org.group_bindings)
+            matches = any(map(template.parse, seen))
+        else:
+            return ""
+        if not matches and any(name.startswith(prefix) for name in seen):
+            return f"{template} matches no group that Rancher has; set `rancher.group_principal`"
         return ""
 
     @staticmethod
@@ -125,13 +155,15 @@ class Scanner:
                 roles = sorted({org.catalog.describe(binding.role) for binding in held})
                 gives = "unknown roles" if "bindings" in org.gaps else listed(roles) or "no role today"
                 detail = f"still in {listed(person.stale_groups)}, which gives {gives}"
-                yield {"name": person.okta.login, "detail": detail, "groups": list(person.stale_groups)}
+                yield {
+                    "name": person.okta.login,
+                    "detail": detail,
+                    "groups": list(person.stale_groups),
+                    "harmless": not (roles or "bindings" in org.gaps),
+                }
 
     def strangers(self) -> Iterator[Json]:
-        org = self._org
-        for user in org.census.strangers():
-            if user.name in org.users and not self._case_twin(user):
-                yield self._user(user, "not in Okta")
+        return (self._user(user, "not in Okta") for user in self._org.strangers if not self._case_twin(user))
 
     def _case_twin(self, user: User) -> str:
         """Whose principal this user's is, but for letter case."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from heeler.config.template import PrincipalTemplate
+from heeler.config.template import PROVIDERS, PrincipalTemplate
 from heeler.kinds.access.snapshot import Snapshot
 
 _DN = re.compile(r"(\w+=)((?:[^\\,]|\\.)+)(,.+)")
@@ -22,7 +22,8 @@ def guess_templates(snapshot: Snapshot, people: Iterable[Fields]) -> tuple[str, 
     seen |= {binding.principal for binding in snapshot.bindings if binding.is_group}
     groups = ({"name": group.name, "id": group.id} for group in snapshot.groups.values())
     theirs = [name for name in seen if name.startswith(f"{provider}_")]
-    return principal, _best(theirs, groups, "group") or "okta_group://{name}"
+    usual = f"{provider}_group://{{name}}" if provider in PROVIDERS else "okta_group://{name}"
+    return principal, _best(theirs, groups, "group") or usual
 
 
 def _best(principals: Iterable[str], candidates: Iterable[Fields], subject: str) -> str | None:
