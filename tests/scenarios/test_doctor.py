@@ -54,11 +54,33 @@ async def test_a_sound_set_up_passes_with_no_write(cli, world):
     assert not (cli.directory / ".heeler").exists()
 
 
-async def test_with_no_config_it_checks_what_scan_needs(cli, world):
+@pytest.mark.parametrize("text", [None, "", "mode: observe"])
+async def test_with_nothing_to_manage_it_checks_what_scan_needs(cli, world, text):
     (cli.directory / "heeler.yaml").unlink()
+    if text is not None:
+        cli.write(text)
     world.sandbox.set_features([Feature.SCAN])
+    world.sandbox.set_sign_in("genericoidc_user://{id}", access_mode="restricted")
 
     assert await findings(cli) == []
+    assert "through genericoidc, in the access mode `restricted`" in (await cli("doctor")).out
+    cli.set_env(OKTA_API_TOKEN="wrong")
+    assert (await cli("doctor")).status == 1
+
+
+async def test_names_that_protect_nobody_and_globs_that_match_nothing_are_named(cli, world):
+    await engineers(world, 2)
+    cli.write(
+        f"{ACCESS}    - {{groups: [engineering], cluster: 'prd*', role: nodes-view}}\n"
+        "    - {groups: [engineering], cluster: 'pro*', role: nodes-view}\n"
+        "protect: [E0@example.com, admin, e1, brakeglass@example.com]\n"
+    )
+
+    assert [line.partition(" |")[0] for line in await findings(cli)] == [
+        "warning protect: `e1` is nobody's login",
+        "warning protect: `brakeglass@example.com` is nobody's login",
+        "warning Grants: heeler.yaml:5: `prd*` matches nothing",
+    ]
 
 
 async def test_missing_and_wrong_credentials_are_problems_and_the_rest_is_unknown(cli, world):

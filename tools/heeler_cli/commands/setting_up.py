@@ -96,7 +96,7 @@ def connect(
 async def _config_for(connection: "Connection", named: Path | None) -> "ConfigFile | None":
     from heeler_cli import applying, config_file
 
-    if named or DEFAULT_CONFIG.exists():
+    if named or (DEFAULT_CONFIG.exists() and not config_file.is_emptied(DEFAULT_CONFIG)):
         return config_file.load(named or DEFAULT_CONFIG)
     is_in_force = await connection.state.controls.in_force.get("config")
     return await applying.in_force(connection) if is_in_force else None

@@ -6,19 +6,25 @@ from heeler.engine.kind import Pages
 from heeler.engine.ports import Json
 from heeler.wiring.app import Heeler
 from heeler.wiring.assembly import topics_of
-from heeler.wiring.doctor import okta, people, rancher, stack
+from heeler.wiring.doctor import names, okta, people, rancher, stack
 from heeler.wiring.doctor.checks import Examination
 
 
 async def examine(heeler: Heeler, config: Config | None, pages: Pages) -> Json:
-    """With no config, it checks what `scan` needs."""
-    exam = Examination(heeler.context(config or Config()), pages, has_config=config is not None)
-    section, uses_okta = config and config.rancher, config is None or bool(topics_of(config))
-    parts = [okta.examine(exam)] if uses_okta else []
-    if section or config is None:
+    """With no config, or one that manages nothing, it checks what `scan` needs."""
+    config = config or Config()
+    exam = Examination(heeler.context(config), pages)
+    section, uses_okta = config.rancher, bool(topics_of(config))
+    only_scans = not (uses_okta or (section and section.service_accounts is not None))
+    parts = [okta.examine(exam)] if uses_okta or only_scans else []
+    if section or only_scans:
         parts.append(rancher.examine(exam))
     if section and section.manages_people:
         parts.append(people.examine(exam, section))
+    elif only_scans:
+        parts.append(people.examine_sign_in(exam))
+    if uses_okta:
+        parts.append(names.examine(exam))
     if heeler.host.stack:
         parts.append(stack.examine(exam, heeler.state))
     return {"checks": [check._asdict() for checks in await each(parts) for check in checks]}

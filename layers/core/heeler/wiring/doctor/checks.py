@@ -21,7 +21,6 @@ class Check(NamedTuple):
 class Examination:
     context: Context
     pages: Pages
-    has_config: bool
 
     def run(self, *words: str) -> str:
         """The cure of running a command, aimed where `doctor` was."""

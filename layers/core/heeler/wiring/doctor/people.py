@@ -5,6 +5,7 @@ from heeler.config.rancher import RancherSection
 from heeler.config.template import PrincipalTemplate
 from heeler.engine.ports import Json
 from heeler.okta.client import OktaClient, path, quote_value
+from heeler.rancher.role import AUTH_CONFIGS
 from heeler.wiring.doctor.checks import Check, Examination, attempt
 
 _SIGN_IN, _PRINCIPAL = "Rancher sign-in", "principal"
@@ -19,14 +20,32 @@ async def examine(exam: Examination, section: RancherSection) -> list[Check]:
     return [*door, *template]
 
 
-async def _access_mode(exam: Examination, provider: str) -> list[Check]:
+async def examine_sign_in(exam: Examination) -> list[Check]:
+    """With no template to name the provider, it is the first of the usual ones that is enabled."""
+
+    async def search() -> list[Check]:
+        for provider in AUTH_CONFIGS:
+            if found := await _enabled(exam, provider):
+                return _door(provider, found)
+        return [Check(_SIGN_IN, "unknown", f"none of {', '.join(AUTH_CONFIGS)} is enabled")]
+
+    return await attempt(_SIGN_IN, search())
+
+
+async def _enabled(exam: Examination, provider: str) -> Json | None:
     found = await exam.context.rancher.get("authconfigs", provider)
-    if not (found and found.get("enabled")):
-        cure = (
-            "Enable it in Rancher, or start `rancher.principal` with the provider that people sign in with."
-        )
-        return [Check(_SIGN_IN, "problem", f"the provider `{provider}` is not enabled", cure)]
-    mode = found.get("accessMode") or "unrestricted"
+    return found if found and found.get("enabled") else None
+
+
+async def _access_mode(exam: Examination, provider: str) -> list[Check]:
+    if found := await _enabled(exam, provider):
+        return _door(provider, found)
+    cure = "Enable it in Rancher, or start `rancher.principal` with the provider that people sign in with."
+    return [Check(_SIGN_IN, "problem", f"the provider `{provider}` is not enabled", cure)]
+
+
+def _door(provider: str, auth_config: Json) -> list[Check]:
+    mode = auth_config.get("accessMode") or "unrestricted"
     detail = f"through {provider}, in the access mode `{mode}`"
     if mode == "required":
         cure = "Keep the groups that the config grants to among Rancher's authorized users and groups."
