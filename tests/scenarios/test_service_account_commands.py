@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from heeler.aws import stack as aws_stack
+from heeler.rancher.tokens import Session
 from tests.support.cli import Cli
 from tests.support.service_accounts import (
     DAY,
@@ -22,6 +23,7 @@ from tests.support.service_accounts import (
     tokens,
     user,
 )
+from tests.support.world import Crash
 
 STACK = ("--stack", "prod")
 
@@ -182,6 +184,19 @@ async def test_a_stack_replaces_heelers_own_leaked_token(stack_cli, world):
     assert tokens(world, "heeler") == {name_of(await own_token(world))} != {name_of(world.rancher.token)}
     await world.apply(config(access="{cluster: staging, role: cluster-member}"))
     assert can(world, await token(world)) == {"staging cluster-member"}
+
+
+async def test_a_leak_is_not_called_answered_while_the_old_token_works(stack_cli, world, monkeypatch):
+    async def killed(*_):
+        raise Crash
+
+    first = await token(world)
+    monkeypatch.setattr(Session, "revoke", killed)
+
+    result = await stack_cli("rotate", "ci-bot", "--now", *STACK)
+
+    assert is_alive(world, first) and await token(world) != first
+    assert (result.status, "has not finished" in result.out) == (1, True)
 
 
 async def test_an_order_outlasts_an_outage(stack_cli, world):

@@ -33,7 +33,7 @@ async def pause(
     order = Pause(pattern, connection.clock.now() + seconds, reason, connection.actor, offboarding)
     earlier = await steering.pause(connection.state, order)
     if as_json:
-        print_json(pause_json(order))
+        print_json({name: value for name, value in pause_json(order).items() if name != "keys"})
     else:
         say(f"Paused {pattern} until {to_iso(order.until)}.")
         say(

@@ -66,9 +66,10 @@ async def rotate(
     stands = not rotated and record.status in (*CALM, Status.RETRYING)
     if not (rotated or stands):
         await shelf.delete(key)
-    succeeded = rotated and record.status in CALM
+    succeeded = rotated and record.status in CALM and not _is_under_way(record)
     if as_json:
-        outcome = {"rotated": rotated, "pending": stands, "status": record.status, "message": record.message}
+        pending = stands or _is_under_way(record)
+        outcome = {"rotated": rotated, "pending": pending, "status": record.status, "message": record.message}
         print_json({"key": key} | outcome)
     elif succeeded:
         old = (
@@ -79,8 +80,17 @@ async def rotate(
         say(f"{name} has a new token. {old}.")
     else:
         what = "has a new token" if rotated else "has no new token" + " yet, and the order stands" * stands
-        say(f"{name} {what}. It is {record.status}: {record.message}")
+        state = f"It is {record.status}: {record.message}"
+        if _is_under_way(record):
+            history = connection.command("history", "--key", key)
+            state = f"The worker has not finished, so the old one may still work. To follow it: {history}"
+        say(f"{name} {what}. {state}")
     return DONE if succeeded else FAILED
+
+
+def _is_under_way(record: Record) -> bool:
+    """A worker has begun to write, and the status is still the one from before."""
+    return record.owes_receipt and record.status in CALM
 
 
 async def _account(connection: Connection, name: str) -> ServiceAccount:
@@ -130,5 +140,6 @@ async def _work(connection: Connection, key: str) -> Record:
         record = (await state.records.load(key)).record
         has_run = (record.observed_at, record.attempts) != (before.observed_at, before.attempts)
         is_done = record.status not in CALM or await orders(connection.host.table).get(key) is None
-        if clock.now() > give_up or (has_run and is_done and record.status is not Status.RETRYING):
+        is_busy = record.status is Status.RETRYING or _is_under_way(record)
+        if clock.now() > give_up or (has_run and is_done and not is_busy):
             return record
