@@ -198,6 +198,22 @@ async def test_a_self_editable_principal_is_trusted_with_a_warning(cli, world):
     assert (await cli("plan")).status == 0
 
 
+@pytest.mark.parametrize("actual", ["okta_user://{login}", "okta_user://{profile.email}"])
+async def test_one_renamed_login_is_told_from_signing_in_by_email(cli, world, company, actual):
+    world.sandbox.set_sign_in(actual)
+    for name in ("ada", "bob", "cy"):
+        company.hire(name, profile={"email": f"{name}@example.com"})
+        await company.login(name)
+    world.clock.advance(60)
+    await company.rename("ada", "ada.king")
+    if "email" in actual:
+        await company.login("ada.king")
+
+    written = yaml.safe_load(await imported(cli))
+
+    assert (written["rancher"]["principal"], "trust_attributes" in written) == (actual, "email" in actual)
+
+
 @pytest.mark.parametrize(
     ("spoil", "missing", "kept"),
     [

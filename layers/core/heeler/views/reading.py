@@ -39,6 +39,7 @@ class OrgReader(SnapshotReader):
         super().__init__(context, section or RancherSection(), pages)
         self.gaps: dict[str, str] = {}
         self._fields: dict[str, Json] = {}  # each person's values, while the template is still to be found
+        self._edited: dict[str, str] = {}
         self._memories: dict[str, Json] = {}
         self._own_user = ""
 
@@ -51,7 +52,7 @@ class OrgReader(SnapshotReader):
         self._memories = {key: loaded.record.memory for part in parts for key, loaded in part.items()}
         snapshot = await self._snapshot(every_cached_group)
         if self.guesses:
-            templates = guess_templates(snapshot, self._fields.values())
+            templates = guess_templates(snapshot, self._fields, self._edited)
             if templates != (self._section.principal.text, self._section.group_principal.text):
                 names = dict(zip(("principal", "group_principal"), templates, strict=True))
                 self._section = RancherSection.model_validate(names)
@@ -106,6 +107,8 @@ class OrgReader(SnapshotReader):
                 if type(value) in (str, int) and name != "login"
             }
             self._fields[person.id] = {"id": person.id, "login": person.login, **profile}
+            if (at := body.get("lastUpdated")) not in (None, person.created, body.get("statusChanged")):
+                self._edited[person.id] = at
         return person
 
     async def _people(self) -> dict[str, OktaUser]:
