@@ -108,3 +108,25 @@ async def test_a_write_that_takes_no_effect_is_blocked_does_not_loop_and_delays_
     await org.edit("Strong MFA", "Enroll", actions={"enroll": {"self": "NEVER"}})
     await world.settle()
     assert org.rule("Strong MFA", "Enroll")["actions"] == {"enroll": {"self": "CHALLENGE"}}
+
+
+@pytest.mark.parametrize("also", [{}, {"webauthn": "required"}])
+async def test_whom_a_policy_covers_is_repaired_while_its_new_authenticator_is_off(world, org, also):
+    await world.apply(config(mfa()))
+    await world.apply(config(mfa(duo="required", **also)))
+    before = org.in_force()
+    await org.edit("Strong MFA", conditions={"people": {"groups": {"include": [org.groups["contractors"]]}}})
+    await org.set_level("Strong MFA", "okta_verify", "OPTIONAL")
+
+    await world.settle()
+
+    assert (org.in_force(), (await org.status("mfa_enroll")).status) == (before, "blocked")
+
+
+async def test_nobody_is_moved_to_a_policy_that_lacks_its_required_authenticator(world, org):
+    await world.apply(config(mfa()))
+    before = org.in_force()
+
+    await world.apply(config(mfa(groups=["engineering", "contractors"], duo="required")))
+
+    assert org.in_force() == before

@@ -259,3 +259,30 @@ async def test_an_admin_who_is_shut_out_gets_the_console_back_with_no_approval(w
     await world.settle()
 
     assert org.in_force() == declared
+
+
+@pytest.mark.parametrize("feed", ["hooks", "sweep"])
+async def test_a_new_policy_that_asks_less_than_a_declared_default_is_reported(world, feed):
+    org = Org(world)
+    default = {"name": "Default", "kind": "password", "default": True, "settings": PASSWORDS["settings"]}
+
+    async def add(name, length):
+        await org.add_policy(name, "password", settings={"password": {"complexity": {"minLength": length}}})
+        await org.add_rule(name, "Change", {"passwordChange": {"access": "ALLOW"}})
+        await world.settle(feed)
+
+    await world.apply(config())
+    await add("Legacy", 8)
+    await world.apply(config(default))
+    world.only(feed)
+    await add("Stricter", 20)
+    assert (await org.problems(), world.alerts) == ({}, [])
+
+    await add("Easy", 8)
+
+    [(title, _)] = world.alerts
+    assert title.startswith('Policy "Easy" is not in the config')
+    assert (await org.status("password")).status == "drifted"
+    await org.switch("deactivate", "Easy")
+    await world.settle(feed)
+    assert await org.problems() == {}

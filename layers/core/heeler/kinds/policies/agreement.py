@@ -6,10 +6,13 @@ from dataclasses import replace
 from heeler.engine.plan import digest
 from heeler.kinds.policies.state import Item
 
+_COVERAGE = "coverage"
+
 
 def marks(policy: Item) -> dict[str, str]:
-    """A digest of the policy and of each rule, by id, for those that are active."""
-    return {item.ref: digest(item.view) for item in (policy, *policy.rules) if item.active}
+    """A digest of the policy and of each rule, by id, for those that are active; and of whom it covers."""
+    items = {item.ref: digest(item.view) for item in (policy, *policy.rules) if item.active}
+    return items | {_COVERAGE: digest(policy.view["conditions"])}
 
 
 def agreed(live: Item, goal: Item, verified: Mapping[str, str]) -> Item:
@@ -22,4 +25,6 @@ def agreed(live: Item, goal: Item, verified: Mapping[str, str]) -> Item:
         other = wanted[item.ref]
         return replace(item, document=other.document, view=other.view, active=other.active)
 
+    if new[_COVERAGE] == verified.get(_COVERAGE):
+        live = live.holding({**live.document, "conditions": goal.document.get("conditions")})
     return replace(restored(live), rules=tuple(map(restored, live.rules)))

@@ -49,6 +49,9 @@ class Goal:
         self._built = self._build()
         # Part of a new config could give access that neither it nor the old one gives.
         self.policy = None if self._incomplete and not self.is_repair else self._built
+        if self.policy and self.live and self._cautious:  # nobody moves to it while it asks for too little
+            covered = self.live.document.get("conditions")
+            self.policy = self.policy.holding({**self.policy.document, "conditions": covered})
         self.arrivals = self._arrivals()
 
     @property
@@ -125,7 +128,7 @@ class Goal:
         if entry.description is not None:
             document["description"] = entry.description
         named = conditions_of(entry)
-        if named is not None and not cautious and (conditions := self._resolve(named)) is not None:
+        if named is not None and (conditions := self._resolve(named)) is not None:
             document["conditions"] = overlay({"people": dig(document, "conditions", "people")}, conditions)
             if "people" in conditions:
                 document["conditions"] = conditions

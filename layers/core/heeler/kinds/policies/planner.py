@@ -12,6 +12,7 @@ from heeler.engine.ports import Json
 from heeler.errors import Blocked
 from heeler.kinds.policies.adoption import MEMORY_FORMAT
 from heeler.kinds.policies.baselines import Corrections
+from heeler.kinds.policies.bypass import find_bypasses
 from heeler.kinds.policies.changes import Changes
 from heeler.kinds.policies.families import SESSION
 from heeler.kinds.policies.goals import Goal, foreign_deny_alert
@@ -61,6 +62,8 @@ class _Planner:
         self._complied = observed.memory.get(_COMPLIED)
         self._problems = [problem for goal in self._goals for problem in goal.problems]
         self._notes = [note for goal in self._goals for note in goal.notes]
+        bypasses, self._known = find_bypasses(observed, self._rank)
+        self._intrusions = [*self._foreign_denials(), *bypasses]  # reported, and left as they are
 
     def plan(self) -> Plan:
         goals = [goal for goal in self._goals if goal.policy]
@@ -69,12 +72,12 @@ class _Planner:
         free = self._free([goal for goal in changed if goal.policy])
         is_held = self._declared(free, enforce=True)
         for goal in changed:
-            if is_held or goal not in free:
+            if is_held or goal not in free or not (goal.is_whole or goal.ref in self._differing):
                 self._meanwhile(goal)
         self._baselines(enforce=True)
         self._declared([goal for goal in goals if not goal.enforce], enforce=False)
         self._baselines(enforce=False)
-        alerts = [*(alert for goal in self._goals for alert in goal.alerts), *self._foreign_denials()]
+        alerts = [*(alert for goal in self._goals for alert in goal.alerts), *self._intrusions]
         # A sweep raises alerts only when the message changes.
         notes = [*self._notes, *(alert.title for alert in alerts)]
         return Plan(
@@ -92,7 +95,7 @@ class _Planner:
     def _status(self) -> Status:
         if self._problems:
             return Status.WAITING if all(one.endswith(COMING) for one in self._problems) else Status.BLOCKED
-        drifts = any(goal.drifts for goal in self._goals) or self._foreign_denials()
+        drifts = any(goal.drifts for goal in self._goals) or self._intrusions
         return Status.DRIFTED if drifts else Status.IN_SYNC
 
     def _only_tightens_sessions(self) -> bool:
@@ -207,7 +210,7 @@ class _Planner:
 
     def _memory(self) -> Json:
         observed = self._observed
-        memory = {"format": MEMORY_FORMAT, **observed.pins}
+        memory = {"format": MEMORY_FORMAT, **observed.pins, **self._known}
         # A name that cannot be resolved for now keeps its pin.
         memory |= {name.pin: observed.memory.get(name.pin) for name in observed.names.problems}
         memory |= {name.pin: id for name, id in observed.names.ids.items()}
