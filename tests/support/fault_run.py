@@ -20,6 +20,7 @@ import aiohttp
 from heeler.clock import ManualClock
 from heeler.embedded import LocalQueue, open_host
 from heeler.engine import steering
+from heeler.engine.sweep import progress_shelf
 from heeler.errors import Retry
 from heeler.wiring.app import Heeler
 from tests.support.engine import Watched, dying_after
@@ -72,8 +73,7 @@ class FaultRun:
         await self._people.seed(min(max(events // 25, 10), 100))
         foreign = oracle.foreign()
         await world.push(oracle.wishes.text())
-        for _ in range(3):
-            await self._minute(0)
+        await self._first_apply()
         audit.begin(world.traffic)  # it knows upkeep, and not how things are first made
         world.host.table.before = world.host.blobs.before = world.host.secrets.before = self._store_call
         await self._storm(events)
@@ -93,6 +93,16 @@ class FaultRun:
             "writes not journalled": list(audit.unjournalled(await world.state.journal.read()).items()),
             "dead letters": world.host.queue.dead,
         }
+
+    async def _first_apply(self):
+        """Under Okta's rate limits this takes a varying number of minutes."""
+        for _ in range(QUIET_MINUTES):
+            await self._minute(0)
+            sweeps = await progress_shelf(self._world.host.table).all()
+            is_swept = all(sweep.finished for sweep in sweeps.values())
+            if is_swept and not await self._world.state.records.exceptions():
+                return
+        raise AssertionError("the first config was never in sync")
 
     async def _storm(self, events):
         world, minutes = self._world, max(3 * OUTAGE_MINUTES + 2, events // 25)
