@@ -86,12 +86,15 @@ async def _metered_world(used):
     host = open_host(None, clock)
     put = host.queue.put
 
-    def counted(hints):
+    async def send(hints):
         used["messages"] += len(hints)
-        used["hooks"] += any(hint.source.endswith("-hook") for hint in hints)
         put(hints)
 
-    host.queue.put = counted
+    def receive(hints):
+        used.update(hooks=1, messages=len(hints))
+        put(hints)
+
+    host.queue.send, host.queue.put = send, receive
     ports = {name: Metered(getattr(host, name), billed, used) for name, billed in _BILLED.items()}
     async with open_world(host=replace(host, **ports), clock=clock) as world:
         yield world
@@ -125,7 +128,7 @@ async def _usage():
     async with _metered_world(used) as world:
         org, others = Org(world, PEOPLE, roles_each=2, teams=50), world.okta.add_group("others")
         org.bind_as_heeler_would()
-        more = "    - {groups: [others], cluster: prod, role: cluster-member}\n"
+        more = "    - {groups: [others], cluster: prod, role: cluster-member}\n  okta_app: Rancher\n"
         await world.apply("limits: {people_losing_access: 100}\n" + org.config(more=more))
         await measure("sweep", lambda _: world.sweep())
         await measure("tick", lambda _: world.tick(), 5)
