@@ -284,3 +284,23 @@ async def test_many_declared_users_and_groups_are_swept_by_the_page(world):
     before = world.count("okta", "reads")
     assert (await world.plan(config))["keys"] == []
     assert world.count("okta", "reads") - before == 2 + 1 + 12 + 1  # types, groups, members, users
+
+
+async def test_trying_sourced_users_again_trips_no_limit(world):
+    def declared(division):
+        rule = {"name": "vendors", "when": {"profile": {"division": "HQ"}}, "profile": {"division": division}}
+        return ruling(rule, limits={"user_changes": 2})
+
+    async def statuses():
+        world.clock.advance(86400)
+        await world.sweep()
+        return [record.status for record in (await world.state.records.exceptions()).values()]
+
+    await world.apply(declared("Vendors"))
+    for number in range(3):
+        id = world.okta.add_user(f"u{number}@example.com", {"division": "HQ"})
+        world.okta.org.users[id].sourced = True
+        assert await statuses() == ["drifted"] * (number + 1)
+
+    await world.push(declared("Another"))
+    assert await statuses() == ["held"] * 3

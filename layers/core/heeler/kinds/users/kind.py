@@ -14,7 +14,7 @@ from heeler.kinds.users.catalog import Catalog, read_types
 from heeler.kinds.users.desired import GROUP, LOGIN, RULE, SCHEMA, TYPE, USER, Desired, login_key
 from heeler.kinds.users.groups import plan_group
 from heeler.kinds.users.planner import CREATE, RETYPE, plan_user
-from heeler.kinds.users.reading import PIN, SOURCED_UNTIL, Reader
+from heeler.kinds.users.reading import PIN, REFUSED, SOURCED_UNTIL, Reader
 from heeler.kinds.users.rules import plan_rule
 from heeler.kinds.users.survey import OrgSurvey
 from heeler.kinds.users.types import SWEEP_USERS, plan_type
@@ -32,7 +32,7 @@ class UsersKind:
         self._context = context
         self._desired = Desired(context.config)
         self._reader = Reader(context, self._desired)
-        self._found_sourced: set[str] = set()  # keys, between a refused write and the next observation
+        self._refused: dict[str, str] = {}  # by key, between a refused write and the next observation
 
     async def route(self, hint: Hint) -> Sequence[str]:
         desired = self._desired
@@ -56,9 +56,8 @@ class UsersKind:
             )
         if prefix != USER and key not in desired.entries:
             return None
-        if key in self._found_sourced:
-            memory = memory | {SOURCED_UNTIL: self._context.clock.now() + _SOURCED_SECONDS}
-            self._found_sourced.remove(key)
+        if refused := self._refused.pop(key, None):
+            memory = memory | {SOURCED_UNTIL: self._context.clock.now() + _SOURCED_SECONDS, REFUSED: refused}
         return await reader.observe(key, memory)
 
     def plan(self, key: str, observed: Any, now: float) -> Plan:
@@ -90,7 +89,7 @@ class UsersKind:
             self._reader.forget()
             if error.code == _SOURCED_ELSEWHERE and request.get("follows_source"):
                 # Only this refusal tells that a user has a source. The next plan leaves its attributes out.
-                self._found_sourced.add(key)
+                self._refused[key] = request["follows_source"]
             elif not isinstance(error, NotFound):
                 raise
             raise Stale(str(error)) from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from heeler.config.users import DeclaredUser
-from heeler.engine.plan import Change, Limit, Plan, Status
+from heeler.engine.plan import Change, Limit, Plan, Status, digest
 from heeler.engine.ports import Json
 from heeler.kinds.users.catalog import Catalog
 from heeler.kinds.users.checks import findings, obstacles
@@ -167,6 +167,7 @@ def _join(goal: Goal, name: str, id: str) -> Change:
 
 def _edit(goal: Goal) -> Change:
     user, type, names = goal.user, goal.type, ", ".join(goal.updates)
+    sourced = {name: value for name, value in goal.updates.items() if type.follows_source(name)}
     edit = _change(
         action="edit-profile",
         target="profile",
@@ -178,12 +179,13 @@ def _edit(goal: Goal) -> Change:
             "path": path("users", user.id),
             "body": {"profile": goal.updates},
             "etag": user.etag,
-            "follows_source": any(map(type.follows_source, goal.updates)),
+            "follows_source": digest(sourced) if sourced else "",
         },
         enforce=goal.enforce,
     )
     if not goal.retypes:
-        return edit
+        # This very write has passed the limit once. Counted again, the daily tries would hold all users.
+        return replace(edit, limit=None) if user.refused == digest(goal.updates) else edit
     blanks = [name for name in goal.result.profile if name not in type.attributes]
     return replace(
         edit,

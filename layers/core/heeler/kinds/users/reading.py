@@ -18,7 +18,7 @@ from heeler.kinds.users.rules import User
 from heeler.kinds.users.types import expected
 from heeler.okta.client import path, quote_value
 
-PIN, SOURCED_UNTIL = "id", "sourced_until"  # a key's memory
+PIN, SOURCED_UNTIL, REFUSED = "id", "sourced_until", "refused"  # a key's memory
 _SHARED_SECONDS = 10
 
 
@@ -26,9 +26,10 @@ def recall(user: User | None, memory: Json, now: float, *, pin: bool) -> tuple[U
     """The user with what is remembered of them, and what to remember next."""
     if user is None:
         return None, memory
-    sourced = memory.get(SOURCED_UNTIL, 0) > now and memory.get(PIN, user.id) == user.id
-    kept = {SOURCED_UNTIL: memory[SOURCED_UNTIL]} if sourced else {}
-    return user._replace(sourced=sourced), kept | ({PIN: user.id} if pin else {})
+    is_same = memory.get(PIN, user.id) == user.id
+    kept = {name: memory[name] for name in (SOURCED_UNTIL, REFUSED) if is_same and name in memory}
+    user = user._replace(sourced=kept.get(SOURCED_UNTIL, 0) > now, refused=kept.get(REFUSED, ""))
+    return user, kept | ({PIN: user.id} if pin else {})
 
 
 class Reader:

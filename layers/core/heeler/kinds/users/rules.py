@@ -21,6 +21,7 @@ class User(NamedTuple):
     groups: frozenset[str] = frozenset()  # those that the config names, as it names them, folded
     etag: str | None = None
     sourced: bool = False  # Okta has said that another system masters the profile
+    refused: str = ""  # a digest of the values that it refused for that reason
 
     @classmethod
     def read(cls, found: Json) -> "User":
