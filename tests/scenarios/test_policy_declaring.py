@@ -242,6 +242,7 @@ async def test_fields_that_okta_starts_to_add_are_not_drift(world, org):
     features.risk_score = features.keep_me_signed_in = features.aaguid_groups = True
     await org.edit("Web", "Engineers")
     org.rule("Web", "Engineers")["novelty"] = {"enabled": True}
+    org.rule("Web", "Engineers")["actions"]["appSignOn"]["keepMeSignedIn"]["postAuthPromptFrequency"] = "P30D"
 
     assert "riskScore" in org.rule("Web", "Engineers")["conditions"]
     assert (await world.plan(declared))["changes"] == 0

@@ -12,6 +12,7 @@ from heeler.engine.ports import Json
 Path = tuple[str, ...]
 
 DEFAULT_REAUTHENTICATION = "PT12H"
+DEFAULT_PROMPT_FREQUENCY = "PT720H"
 # Keyed by the end of a field's path. Lists do not count as a step.
 _DEFAULTS: dict[Path, Any] = {
     ("network", "connection"): "ANYWHERE",
@@ -20,6 +21,7 @@ _DEFAULTS: dict[Path, Any] = {
     ("identityProvider", "provider"): "ANY",
     ("authProvider", "provider"): "OKTA",
     ("keepMeSignedIn", "postAuth"): "NOT_ALLOWED",
+    ("keepMeSignedIn", "postAuthPromptFrequency"): DEFAULT_PROMPT_FREQUENCY,
     ("verificationMethod", "reauthenticateIn"): DEFAULT_REAUTHENTICATION,
     ("possession", "deviceBound"): "OPTIONAL",
     ("possession", "userPresence"): "REQUIRED",

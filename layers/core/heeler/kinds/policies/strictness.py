@@ -5,7 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from heeler.engine.ports import Json
-from heeler.kinds.policies.documents import DEFAULT_REAUTHENTICATION, Difference, differences, seconds
+from heeler.kinds.policies.documents import (
+    DEFAULT_PROMPT_FREQUENCY,
+    DEFAULT_REAUTHENTICATION,
+    Difference,
+    differences,
+    seconds,
+)
 from heeler.kinds.policies.families import Family
 from heeler.kinds.policies.state import denies
 
@@ -72,7 +78,7 @@ _FREQUENCIES: dict[str, Compare] = {
     "reauthenticateIn": _shorter(DEFAULT_REAUTHENTICATION),
     "inactivityPeriod": _shorter(_FOREVER),
     "postAuth": _is(None),
-    "postAuthPromptFrequency": _shorter(_FOREVER),
+    "postAuthPromptFrequency": _shorter(DEFAULT_PROMPT_FREQUENCY),
     "maxSessionIdleMinutes": _lower(120),
     "maxSessionLifetimeMinutes": _lower(),
     "factorLifetime": _lower(),
