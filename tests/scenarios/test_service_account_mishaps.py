@@ -129,6 +129,15 @@ async def test_an_overlap_that_ranchers_cap_cuts_short_is_named(world, overlap, 
     assert ("shorten `overlap` to 8.0 h" in record.message) == (status == "blocked")
 
 
+async def test_an_account_that_stays_blocked_alerts_once_a_day_and_not_at_each_rotation(world):
+    await world.apply(config(token="ttl: 6h", access="{cluster: prdo, role: cluster-member}"))
+
+    for _ in range(4):
+        await world.tick(4 * HOUR + 5)
+
+    assert ["`prdo`" in text for _, text in world.alerts] == [True]
+
+
 async def test_where_no_login_works_the_password_is_not_reset_without_end(world, monkeypatch):
     await world.apply(config(token="cluster: prod"))
     first, saved, save = await token(world), [], world.host.secrets.put

@@ -34,7 +34,7 @@ class Planner:
         self._account = account = declared(config, seen.name)
         mode = (account and account.mode) or config.rancher.mode or config.mode
         self._enforce = mode == "enforce"
-        self._notes = Notes()
+        self._notes, self._schedule = Notes(), ""
         # While its removal is held or paused, an account's token is still in use, and nothing rotates it.
         self._memory = last_expiry(seen.memory) if account or (seen.user and not seen.user.retired) else {}
         path = ("rancher", "service_accounts", seen.name, "access")
@@ -69,6 +69,9 @@ class Planner:
             notes.add(Status.BLOCKED, f"Rancher has a local user {seen.name} ({user.name}) {objection}")
         else:
             changes = self._keep(self._account, diff, is_ours=is_ours)
+        # A blocked key's message is its alert's cause, so that must not change with every token.
+        if self._schedule and notes.status is not Status.BLOCKED:
+            notes.add(Status.IN_SYNC, self._schedule)
         return Plan(
             key=seen.key,
             subject=seen.name,
@@ -228,7 +231,7 @@ class Planner:
                 f"Rancher gave the token only {duration(current.ttl)}, so it expires within its overlap; "
                 f"shorten `overlap` to {duration(left)} or less, or raise `auth-token-max-ttl-minutes`"
             )
-        notes.add(Status.IN_SYNC, f"{current.name} will be replaced at {to_iso(current.due)}")
+        self._schedule = f"{current.name} will be replaced at {to_iso(current.due)}"
         changes = rotation.clearing_up(terms.secret, current, self._seen.attempt, notes, self._now)
         if not token.is_intact or clusters != token.rotation.clusters:
             summary = f"update the kubeconfig in the secret {terms.secret}"
