@@ -3,7 +3,7 @@
 import pytest
 
 from heeler.clock import to_iso
-from tests.support.access import PAYMENTS, PROD, STAGING, Company, config
+from tests.support.access import PAYMENTS, PROD, STAGING, Company, config, forget
 from tests.support.world import open_world
 
 MEMBER = "staging cluster-member"
@@ -338,14 +338,47 @@ async def test_until_ends_on_time_with_no_event_and_past_any_limit(world, compan
     assert company.can(token) == set()
 
 
-async def test_an_until_edited_into_the_past_counts_against_the_limit(world, company):
+@pytest.mark.parametrize("hours_ago", [1, 3000])
+@pytest.mark.parametrize("was", ["", ", until: 2099-01-01T00:00:00Z"])
+async def test_an_until_edited_into_the_past_counts_against_the_limit(world, company, was, hours_ago):
+    company.hire("ada", "engineering")
+    token = await company.login("ada")
+    await world.apply(config(STAGING.replace("}", was + "}")))
+    world.clock.advance(7200)
+    past = STAGING.replace("}", f", until: {to_iso(world.clock.now() - hours_ago * 3600)}}}")
+    await world.apply(config(past, top="limits: {people_losing_access: 0}"))
+    await world.sweep()
+    assert company.can(token) == {MEMBER}
+    assert (await company.status("ada")).status == "held"
+
+
+@pytest.mark.parametrize("keeps_state", [True, False])
+async def test_an_until_added_in_time_ends_past_any_limit_though_the_config_changed_since(
+    world, company, keeps_state
+):
     company.hire("ada", "engineering")
     token = await company.login("ada")
     await world.apply(config(STAGING))
-    past = STAGING.replace("}", ", until: 2020-01-01T00:00:00Z}")
-    await world.apply(config(past, top="limits: {people_losing_access: 0}"))
-    assert company.can(token) == {MEMBER}
-    assert (await company.status("ada")).status == "held"
+    grant = STAGING.replace("}", f", until: {to_iso(world.clock.now() + 3600)}}}")
+    await world.apply(config(grant))
+    world.clock.advance(7200)
+    if not keeps_state:
+        await forget(world)
+
+    await world.apply(config(grant, top="limits: {people_losing_access: 0}"))
+
+    assert company.can(token) == set()
+
+
+async def test_a_plan_names_a_glob_that_matches_nothing(world, company):
+    company.hire("ada", "engineering")
+
+    plan = await world.plan(
+        config(STAGING, '{groups: [engineering], cluster: "prd-*", role: cluster-member}')
+    )
+
+    (names,) = (key for key in plan["keys"] if key["key"] == "grants")
+    assert (names["status"], names["message"]) == ("waiting", "heeler.yaml:7: its glob matches nothing yet")
 
 
 async def test_a_role_that_heeler_may_not_give_blocks_only_that_role(world, company):

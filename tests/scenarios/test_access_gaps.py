@@ -3,7 +3,7 @@
 import pytest
 
 from heeler.rancher.role import Feature
-from tests.support.access import PAYMENTS, PROD, STAGING, config
+from tests.support.access import PAYMENTS, PROD, STAGING, config, forget
 
 MEMBER, OWNER, READER = "staging cluster-member", "prod cluster-owner", "prod/payments read-only"
 AS_GROUP = PAYMENTS.replace("}", ", as: group}")
@@ -18,13 +18,6 @@ async def token(world, company):
     token = await company.login("ada")
     await world.apply(config(STAGING, PROD))
     return token
-
-
-async def forget(world):
-    """As in a CI job that starts with no state."""
-    world.drop_hooks()
-    for key in await world.state.records.all():
-        await world.state.records.forget(key, await world.state.records.load(key))
 
 
 async def test_an_unseen_exit_ends_old_tokens_with_no_table(world, company, token):

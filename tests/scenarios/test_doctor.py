@@ -68,18 +68,13 @@ async def test_with_nothing_to_manage_it_checks_what_scan_needs(cli, world, text
     assert (await cli("doctor")).status == 1
 
 
-async def test_names_that_protect_nobody_and_globs_that_match_nothing_are_named(cli, world):
+async def test_names_that_protect_nobody_are_named(cli, world):
     await engineers(world, 2)
-    cli.write(
-        f"{ACCESS}    - {{groups: [engineering], cluster: 'prd*', role: nodes-view}}\n"
-        "    - {groups: [engineering], cluster: 'pro*', role: nodes-view}\n"
-        "protect: [E0@example.com, admin, e1, brakeglass@example.com]\n"
-    )
+    cli.write(ACCESS + "protect: [E0@example.com, admin, e1, brakeglass@example.com]\n")
 
     assert [line.partition(" |")[0] for line in await findings(cli)] == [
         "warning protect: `e1` is nobody's login",
         "warning protect: `brakeglass@example.com` is nobody's login",
-        "warning Grants: heeler.yaml:5: `prd*` matches nothing",
     ]
 
 

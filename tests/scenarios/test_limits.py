@@ -198,3 +198,15 @@ async def test_keys_that_an_outage_left_retrying_are_part_of_the_held_plan(world
     await world.apply("okta: {user_rules: []}\n" + config(PROD))
     assert (holders(company), await held(world)) == (set(names), set(names))
     assert ["8 people lose staging" in text for _, text in world.alerts] == [True]
+
+
+@pytest.mark.parametrize(("members", "left"), [(12, 3), (13, 5)])
+async def test_a_group_binding_counts_as_its_members(world, company, members, left):
+    for team in "abcde":
+        company.hire_many(members, team, prefix=team)
+    grant = "{groups: [%s], cluster: prod, role: cluster-member, as: group}"
+    await world.apply(config(grant % "a, b, c, d, e"))
+
+    await world.apply(config(grant % "a, b, c"))
+
+    assert len(company.ours()) == left

@@ -101,3 +101,10 @@ class Company:
         before = self.world.write_count
         await self.world.sweep()
         assert self.world.write_count == before
+
+
+async def forget(world):
+    """As in a CI job that starts with no state."""
+    world.drop_hooks()
+    for key in await world.state.records.all():
+        await world.state.records.forget(key, await world.state.records.load(key))

@@ -89,7 +89,7 @@ def test_raw_principals_may_be_users_or_groups():
         ("service_accounts: {a: {token: {secret: okta-hook}}}", "Heeler's own"),
         ("service_accounts: {a: {token: {secret: 's t'}}}", "a secret's name"),
         ("service_accounts: {a: {token: {secret: s, ttl: 30}}}", "not a duration"),
-        ("service_accounts: {a: {token: {secret: s, ttl: 9m, overlap: 0}}}", "at least 10m"),
+        ("service_accounts: {a: {token: {secret: s, ttl: 59m, overlap: 0}}}", "at least 1h"),
         ("service_accounts: {a: {token: {secret: s, ttl: 239m}}}", "a quarter"),
         ("service_accounts: {a: {token: {secret: s, cluster: '*'}}}", "one cluster"),
         ("service_accounts: {a: {token: {secret: s}, password_secret: s}}", "already used as a.token.secret"),

@@ -24,7 +24,7 @@ from heeler.config.template import PrincipalTemplate, subject_of
 
 RESERVED_NAMES = ("okta", "rancher", "okta-hook", "rancher-hook")
 ACCOUNT_SECRETS = "account-state/"  # followed by an account's name, it holds the password
-MIN_TTL = 600
+MIN_TTL = 3600  # any less, and rotations outrun the versions that Secrets Manager keeps of a secret
 
 Bind = Annotated[Literal["first-login", "ahead"], AnyCase]
 
@@ -132,7 +132,7 @@ class Token(Section):
         if self.cluster and re.search(r"[*?\[]", self.cluster):
             raise Invalid("a token is for one cluster or for all; name one, or remove `cluster`", "cluster")
         if self.ttl < MIN_TTL:
-            raise Invalid(f"`ttl` must be at least {MIN_TTL // 60}m, to leave time for a rotation", "ttl")
+            raise Invalid(f"`ttl` must be at least {MIN_TTL // 3600}h", "ttl")
         if self.overlap * 4 > self.ttl:
             raise Invalid(
                 "`overlap` (1h by default) must be at most a quarter of `ttl`, because a token is replaced "

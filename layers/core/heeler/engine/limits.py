@@ -13,7 +13,7 @@ HANDFUL = 5
 
 @dataclass(frozen=True)
 class Counter:
-    seconds: dict[int, int] = field(default_factory=dict)  # keys counted, by the second
+    seconds: dict[int, int] = field(default_factory=dict)  # what was counted, by the second
     tripped: str = ""  # why
 
     def recent(self, now: float) -> dict[int, int]:
@@ -29,24 +29,24 @@ class Limits:
         return {Limit(name): counter for name, counter in (await self._shelf.all()).items()}
 
     def objection(self, limit: Limit, counter: Counter | None, more: int, now: float) -> str:
-        """Why that many more keys may not go ahead, or "" if they may."""
+        """Why that many more may not go ahead, or "" if they may."""
         counter = counter or Counter()
         total = sum(counter.recent(now).values()) + more
         if counter.tripped or total <= self._most[limit]:
             return counter.tripped
         return f"{total} in 15 minutes would pass limits.{limit} ({self._most[limit]})"
 
-    async def charge(self, limit: Limit, now: float) -> str:
+    async def charge(self, limit: Limit, now: float, weight: int = 1) -> str:
         """Counts one key, or trips the limit and says why."""
         objection = ""
 
         def count(counter: Counter | None) -> Counter | None:
             nonlocal objection
             counter = counter or Counter()
-            if objection := self.objection(limit, counter, 1, now):
+            if objection := self.objection(limit, counter, weight, now):
                 return None if counter.tripped else replace(counter, tripped=objection)
             seconds = counter.recent(now)
-            return Counter(seconds | {int(now): seconds.get(int(now), 0) + 1})
+            return Counter(seconds | {int(now): seconds.get(int(now), 0) + weight})
 
         await self._shelf.update(limit, count)
         return objection

@@ -28,7 +28,7 @@ _SEVERITY = {status: rank for rank, status in enumerate(Status)}
 
 
 class Limit(StrEnum):
-    """What a change counts against. A key counts once, however many changes it has."""
+    """What a change counts against. A key counts its plan's `weight` once, however many changes it has."""
 
     PEOPLE_LOSING_ACCESS = "people_losing_access"
     LEAVERS = "leavers"
@@ -105,4 +105,5 @@ class Plan:
     memory: Json = field(default_factory=dict)  # handed to the next `observe`; saved before any write
     receipt: Json | None = None  # journalled if this plan is the read-back of writes
     managed: int = 0  # grants that this key holds now, for the guard against mass removal
+    weight: int = 1  # how many people the key stands for, in the limits
     stack: str = ""  # the stack whose mark the key's objects carry

@@ -126,7 +126,7 @@ class Reconciliation:
             if not verdict.to_charge:
                 return verdict
             limit = min(verdict.to_charge)
-            if objection := await engine.limits.charge(limit, now):
+            if objection := await engine.limits.charge(limit, now, plan.weight):
                 guard = replace(guard, closed={**guard.closed, limit: objection})
             else:
                 earlier = record.charged if record.charged_under == engine.config else {}

@@ -67,7 +67,7 @@ class Survey:
 
         limited, managed = [], 0
         for plan in self.plans:
-            managed += plan.managed
+            managed += plan.managed * plan.weight
             verdict = unpaused.review(plan, self.loaded(plan.key).record, None, approvals.get(plan.key))
             if verdict.to_charge:
                 limited.append(verdict)
@@ -94,14 +94,19 @@ class Survey:
 
     async def _objections(self, verdicts: list[Verdict], managed: int) -> dict[Limit, str]:
         limits, now = self.engine.limits, self.engine.clock.now()
-        totals = Counter(limit for verdict in verdicts for limit in verdict.to_charge)
+        totals = Counter[Limit]()
+        for verdict in verdicts:
+            totals.update(dict.fromkeys(verdict.to_charge, verdict.plan.weight))
         counters = await limits.counters() if totals else {}
         objections = {
             limit: limits.objection(limit, counters.get(limit), total, now) for limit, total in totals.items()
         }
         losing = Limit.PEOPLE_LOSING_ACCESS
         revoked = sum(
-            change.revokes for verdict in verdicts for change in verdict.allowed if change.limit is losing
+            change.revokes * verdict.plan.weight
+            for verdict in verdicts
+            for change in verdict.allowed
+            if change.limit is losing
         )
         if totals[losing] > HANDFUL and 2 * revoked > managed and not objections[losing]:
             objections[losing] = f"it would remove {revoked} of the {managed} grants that Heeler manages"

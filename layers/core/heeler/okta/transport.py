@@ -13,6 +13,7 @@ from okta.request_executor import RequestExecutor
 from yarl import URL
 
 from heeler.errors import Retry
+from heeler.resending import never_resend
 
 NOT_JSON = object()
 
@@ -73,21 +74,9 @@ class Transport:
             timeout=aiohttp.ClientTimeout(total=self._timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=None if direct else getproxies().get("https"),
-            middlewares=(_never_resend,),
+            middlewares=(never_resend,),
             max_field_size=32_768,  # a System Log link repeats the whole filter
         )
-
-
-async def _never_resend(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp would repeat a PUT or DELETE after these errors, and a second DELETE destroys an Okta user."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
-        raise aiohttp.ClientConnectionError from None
 
 
 class _HttpClient:

@@ -27,6 +27,7 @@ from heeler.rancher.replies import (
     object_in,
     read_reply,
 )
+from heeler.resending import never_resend
 
 __all__ = [
     "API",
@@ -254,7 +255,7 @@ class RancherClient:
                 data=None if call.body is None else orjson.dumps(call.body),
                 headers=headers,
                 allow_redirects=False,
-                middlewares=() if call.method == "GET" else (_once,),
+                middlewares=() if call.method == "GET" else (never_resend,),
             ) as response:
                 return read_reply(response, await response.read())
         except aiohttp.ClientConnectorCertificateError as error:
@@ -268,13 +269,3 @@ class RancherClient:
             # Some of aiohttp's errors carry the request's headers, so they are not chained.
             cause = error.strerror if isinstance(error, OSError) else type(error).__name__
             raise Retry(f"Could not reach Rancher at {self.url} for {call}: {cause}") from None
-
-
-async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """aiohttp would repeat a DELETE after these errors: a second write, which the journal never hears of."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
-        raise aiohttp.ClientConnectionError from None

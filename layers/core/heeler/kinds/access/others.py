@@ -1,7 +1,5 @@
 """Plans the keys that are not people: raw and group principals, strangers, and the config's names. Pure."""
 
-from dataclasses import replace
-
 from heeler.config.template import subject_of
 from heeler.engine.plan import Alert, Plan, Status
 from heeler.kinds.access.directory import GRANTS, HELD
@@ -42,10 +40,6 @@ def plan_principal(key: str, seen: Principal, now: float) -> Plan:
     names = (seen.user.username, seen.user.okta_id) if seen.user else ()
     protected = grants.protects(login_in(grants.section.principal, seen.principal), *names)
     unbinds = diff.unbinds(notes, protected=protected)
-    # The limits count keys, and this one key can stand for a whole department.
-    if seen.members > (most := grants.config.limits.people_losing_access):
-        why = f"this group has more members than limits.people_losing_access ({most})"
-        unbinds = [replace(change, hold=why) if change.limit else change for change in unbinds]
     memory = diff.memory | ({"members": seen.members} if seen.members else {})
     return Plan(
         key=key,
@@ -58,6 +52,7 @@ def plan_principal(key: str, seen: Principal, now: float) -> Plan:
         first=holder.is_group and bool(binds),  # before its members lose the bindings that it replaces
         memory=memory | ({"user": seen.user.name} if seen.user else {}),
         managed=len(diff.ours),
+        weight=max(1, seen.members),
         stack=diff.stack,
     )
 
@@ -84,6 +79,9 @@ def plan_names(seen: Names) -> Plan:
     grants, notes = seen.grants, Notes()
     for problem in grants.problems:
         notes.add(Status.HELD if problem.endswith(HELD) else Status.BLOCKED, problem)
+    for entry in grants.rules.entries:
+        if not (entry.roles or entry.problem):
+            notes.add(Status.WAITING, f"{entry.where}: its glob matches nothing yet")
     if grants.door.mode == "unknown":
         provider = grants.section.principal.provider
         notes.add(

@@ -126,10 +126,20 @@ class Diff:
         """Ask for it after `binds`, so that it names each binding before that is made."""
         kept, unwanted = " ".join(sorted(self._refs)), " ".join(sorted(b.ref for b in self.unwanted))
         memory: Json = {name: refs for name, refs in (("bindings", kept), ("unwanted", unwanted)) if refs}
+        if memory and (ends := self._foreseen_ends):
+            memory["ends"] = sorted(ends)
         if self._rules.broken:
             earned = self._refs | (self._earned & {binding.ref for binding in self.unwanted})
             memory["earned"] = " ".join([self._rules.version, *sorted(earned)])
         return memory
+
+    @property
+    def _foreseen_ends(self) -> set[float]:
+        """Those that were seen coming. With no memory, there is no telling."""
+        ends = {entry.until for entry in self._mine if entry.until is not None}
+        if not (ends and remembered_refs(self._before)):
+            return ends
+        return {end for end in ends if end > self._now or end in self._before.get("ends", ())}
 
     @property
     def _earned(self) -> set[str]:
@@ -206,11 +216,13 @@ class Diff:
         return changes
 
     def _has_expired(self, binding: Binding) -> bool:
-        """An end from before the binding was made is an edit, and maybe a typo: the limits judge that."""
+        """An end that was written after it had passed may be a typo, so the limits judge that."""
         ends = [
             entry.until for entry in self._mine if entry.until is not None and binding.role in entry.roles
         ]
-        return bool(ends) and binding.role not in self.wanted and from_iso(binding.created) <= max(ends)
+        if not ends or binding.role in self.wanted:
+            return False
+        return from_iso(binding.created) <= max(ends) and max(ends) in self._foreseen_ends
 
     def _after_replacement(self, binding: Binding) -> Change:
         change, role = self.unbind(binding), binding.role

@@ -6,7 +6,7 @@ from heeler.engine.kind import Pages
 from heeler.engine.ports import Json
 from heeler.wiring.app import Heeler
 from heeler.wiring.assembly import topics_of
-from heeler.wiring.doctor import names, okta, people, rancher, stack
+from heeler.wiring.doctor import okta, people, protect, rancher, stack
 from heeler.wiring.doctor.checks import Examination
 
 
@@ -24,7 +24,7 @@ async def examine(heeler: Heeler, config: Config | None, pages: Pages) -> Json:
     elif only_scans:
         parts.append(people.examine_sign_in(exam))
     if uses_okta:
-        parts.append(names.examine(exam))
+        parts.append(protect.examine(exam))
     if heeler.host.stack:
         parts.append(stack.examine(exam, heeler.state))
     return {"checks": [check._asdict() for checks in await each(parts) for check in checks]}
