@@ -127,7 +127,8 @@ async def large_backfills(sizes=(10_000, 100_000)):
                     closings.append(await until(lambda token=token: rig.sandbox.access(token) is None))
                 await swept
                 seconds, megabytes = time.perf_counter() - began, service.peak_megabytes
-            busy = (time.process_time() - simulator) / seconds
+                busy = (time.process_time() - simulator) / seconds
+                quiet, most = await service.sweep_again(), service.peak_megabytes
             org.check()
             row(
                 f"Backfill of {people:,} people, 2 bindings each",
@@ -135,3 +136,4 @@ async def large_backfills(sizes=(10_000, 100_000)):
                 f"{megabytes:.0f} MB, {rig.okta.rate_limits.refused} refusals with 429",
                 f"slowest of {len(closings)} leavers {max(closings):.1f} s",
             )
+            row("", f"the next sweep, with nothing to do: {quiet:.0f} s", f"{most:.0f} MB", "")

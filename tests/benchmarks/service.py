@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import signal
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +27,14 @@ class Service:
     async def expect(self, word):
         assert (line := await self._process.stdout.readline()).decode().strip() == word, line
 
+    async def sweep_again(self):
+        """The seconds that it takes, in a fresh rate window."""
+        await asyncio.sleep(60)
+        began = time.perf_counter()
+        self._process.send_signal(signal.SIGUSR1)
+        await self.expect("swept")
+        return time.perf_counter() - began
+
     @property
     def peak_megabytes(self):
         status = Path(f"/proc/{self._process.pid}/status").read_text()
@@ -33,7 +43,7 @@ class Service:
 
 @asynccontextmanager
 async def serving(rig):
-    """It prints `listening` once the hooks are registered, and `swept` after its first sweep."""
+    """It prints `listening` once the hooks are registered, and `swept` after each sweep. SIGUSR1 asks for another."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "tests.benchmarks.service"),
         cwd=rig.directory,
@@ -60,13 +70,22 @@ async def _serve(env):
     await configs.push(heeler.state, Path("heeler.yaml").read_bytes(), "benchmark")
     running = await heeler.current()
 
-    async def first_sweep():
+    async def sweep():
         while True:
             await heeler.sweep(running)
             if all(sweep.phase == "done" for sweep in (await progress_shelf(host.table).all()).values()):
                 print("swept", flush=True)
                 return
             await asyncio.sleep(60 - clock.now() % 60)  # a rate limit stopped it: the next tick goes on
+
+    async def sweeps():
+        asked = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, asked.set)
+        while True:
+            await sweep()
+            await asked.wait()
+            asked.clear()
+            await heeler.state.request_sweep()
 
     async def dues():
         while True:
@@ -76,7 +95,7 @@ async def _serve(env):
 
     async with Hooks(sandbox, host.queue.put, clock):
         print("listening", flush=True)
-        await asyncio.gather(host.queue.serve(heeler.work, workers=5), first_sweep(), dues())
+        await asyncio.gather(host.queue.serve(heeler.work, workers=5), sweeps(), dues())
 
 
 if __name__ == "__main__":
