@@ -13,6 +13,7 @@ from heeler.clock import Clock
 from heeler.embedded.host import open_host
 from heeler.engine.schedule import queue_due
 from heeler.engine.sweep import progress_shelf
+from heeler.garbage import collect_rarely
 from heeler.wiring import configs
 from heeler.wiring.app import Heeler
 from heeler_sandbox.hooks import Hooks
@@ -43,7 +44,7 @@ class Service:
 
 @asynccontextmanager
 async def serving(rig):
-    """It prints `listening` once the hooks are registered, and `swept` after each sweep. SIGUSR1 asks for another."""
+    """It prints `listening` once its hooks are registered, and `swept` after a sweep. SIGUSR1 starts one."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "tests.benchmarks.service"),
         cwd=rig.directory,
@@ -60,6 +61,7 @@ async def serving(rig):
 
 
 async def _serve(env):
+    collect_rarely()
     clock = Clock()
     host = open_host(".heeler/bench.db", clock)
     heeler = Heeler(host, clock, settings=env)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from heeler.kinds.access import snapshot
 from heeler.rancher.role import Feature
 from tests.support.access import PAYMENTS, PROD, STAGING, config, forget
 
@@ -245,7 +246,7 @@ async def test_a_lost_reply_does_not_lose_the_receipt(world, company, token, los
 
     (receipt,) = [write for write in await world.writes() if write.action == "receipt"]
     (closed,) = receipt.after["users"]
-    assert len(closed["verified"]) == 3
+    assert len(closed["verified"]) == 4
     assert [binding["name"] for binding in closed["foreign_bindings"]] == [foreign["metadata"]["name"]]
 
 
@@ -255,3 +256,23 @@ async def test_a_global_role_that_is_bound_ahead_is_not_said_to_wait_for_a_login
     plan = str(await world.plan(text))
     assert "global admin follows" in plan
     assert "first login" not in plan
+
+
+async def test_in_a_large_org_a_receipt_lists_no_bindings_and_says_so(world, company, token, monkeypatch):
+    monkeypatch.setattr(snapshot, "MANY_BINDINGS", 1)
+    user = company.user_name("ada")
+    foreign = world.rancher.add_binding("read-only", cluster="prod", project="payments", user=user)
+    await world.sweep()
+    await company.leave("ada", "sre")
+    await world.settle()
+    world.traffic.log = log = []
+
+    await company.lifecycle("ada", "deactivate")
+    await world.settle()
+
+    assert (company.can(token), company.ours()) == (None, [])
+    assert [path for _, _, path in log if path.endswith("bindings")] == []
+    (closed,) = (await world.writes(person="ada@example.com"))[-1].after["users"]
+    assert [binding["name"] for binding in closed["foreign_bindings"]] == [foreign["metadata"]["name"]]
+    assert "no binding of Heeler's is left" in closed["verified"]
+    assert any("last sweep" in claim for claim in closed["not_verified"])

@@ -87,7 +87,7 @@ async def test_a_leaver_is_closed(world, company, feed, token, how):
     (closed,) = receipt.after["users"]
     assert closed["disabled_at"]
     assert [binding["name"] for binding in closed["foreign_bindings"]] == [foreign["metadata"]["name"]]
-    assert len(closed["verified"]) == 3
+    assert len(closed["verified"]) == 4
     assert any("ext tokens" in claim for claim in closed["not_verified"])
     assert (await company.status("ada")).status == "in_sync"
     await world.sweep()

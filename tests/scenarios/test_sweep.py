@@ -256,3 +256,23 @@ async def test_the_sweep_of_a_replaced_config_does_not_undo_the_judgement_of_the
     await company.leave("p0", "engineering")
     await world.settle()
     assert holders(company) == {"p1"}
+
+
+async def test_a_long_sweep_waits_for_the_system_log_and_reads_nobody_afresh(world, company):
+    company.hire_many(200, "engineering")
+    await world.push(config(STAGING))
+    world.traffic.log = []
+    drain = world.drain
+
+    async def slowly():
+        await drain()
+        if not world.traffic.faults.rules:
+            world.fail("okta", path="/logs", status=429, times=1)
+            world.clock.advance(30)
+
+    world.heeler._idle = slowly
+    await world.sweep()
+
+    assert len(holders(company)) == 200
+    assert len(requests(world, "/logs")) >= 3
+    assert requests(world, "/users/00u") == []

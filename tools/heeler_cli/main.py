@@ -1,5 +1,6 @@
 """The `heeler` command: lists the commands, and turns each expected failure into a line and a status."""
 
+import gc
 import io
 import os
 import sys
@@ -11,6 +12,7 @@ from typing import Annotated
 import typer
 
 from heeler.errors import HeelerError
+from heeler.garbage import collect_rarely
 from heeler_cli.commands import changing, checking, reviewing, rotating, setting_up, simulating, steering
 from heeler_cli.options import DONE, FAILED, INTERRUPTED
 from heeler_cli.output import Styled, note, say
@@ -103,6 +105,7 @@ def _fail(first: str, *rest: str) -> int:
 
 
 def main() -> None:
+    collect_rarely()
     # A stream that the shell closed, as with `>&-`, is None.
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
     # Ctrl-C cancels writes that have not begun.
@@ -122,4 +125,5 @@ def main() -> None:
         with suppress(OSError):
             note("Interrupted.")
         os._exit(status)  # a thread may still be waiting on AWS
+    gc.freeze()  # or the way out is one more search of everything
     sys.exit(status)

@@ -21,7 +21,7 @@ from heeler.priority import background
 
 _WIND_DOWN = 15  # seconds kept for the last checkpoint
 _OLDEST_READ = 6 * 3600
-_FEED_EVERY = 15
+_FEED_EVERY = 20
 _FEED_OVERLAP = 5
 _STRAGGLER_WAIT = 120
 
@@ -186,7 +186,7 @@ class Sweep:
             plans = await reader.read(name, progress.config)
             keys = list(plans)
             outstanding = await self._until_at_most(batches.SIZE, outstanding, deadline)
-            await self._touched.refresh(progress.began)
+            await self._touched.refresh(progress.began, deadline)
             await self._engine.host.queue.send(
                 [
                     Hint(
@@ -243,14 +243,30 @@ class _Touched:
     def __contains__(self, key: str) -> bool:
         return not self._known or key in self._keys
 
-    async def refresh(self, began: float) -> None:
+    async def refresh(self, began: float, deadline: float) -> None:
         if self._feed is None or self._clock.now() < self._next_read:
             return
+        was_known = self._known
+        error = await self._catch_up(self._feed, began)
+        # A sweep this long has many keys to go, and reading each afresh would take longer than the wait.
+        if (
+            was_known
+            and isinstance(error, Retry)
+            and error.after
+            and self._clock.now() + error.after < deadline
+        ):
+            await self._clock.sleep(error.after)
+            error = await self._catch_up(self._feed, began)
+        if error:
+            log.warning("feed not read, so workers read each key afresh", extra={"error": str(error)})
+
+    async def _catch_up(self, feed: Feed, began: float) -> Retry | Blocked | None:
         self._next_read, self._known = self._clock.now() + _FEED_EVERY, False
         try:
             while not self._known:
-                hints, self._cursor = await self._feed.read(self._cursor, began - _FEED_OVERLAP)
+                hints, self._cursor = await feed.read(self._cursor, began - _FEED_OVERLAP)
                 self._keys.update(hint.key for hint in hints or ())
                 self._known = hints is None
         except (Retry, Blocked) as error:
-            log.warning("feed not read, so workers read each key afresh", extra={"error": str(error)})
+            return error
+        return None

@@ -14,6 +14,7 @@ from heeler.aws.metrics import EmfMetrics
 from heeler.clock import Clock
 from heeler.engine.ports import Json
 from heeler.errors import Blocked, HeelerError, Retry
+from heeler.garbage import collect_rarely
 from heeler.hint import Hint
 from heeler.wiring.app import Heeler
 from heeler.wiring.backfill import backfill
@@ -28,6 +29,7 @@ HAND_BACK_SECONDS = 5
 
 class Handlers:
     def __init__(self) -> None:
+        collect_rarely()
         deployment = Deployment.from_environment(os.environ)
         self._logger = Logger(service="heeler")  # formats the records of every `heeler.*` logger
         self._metrics = EmfMetrics(deployment.stack_name)

@@ -117,7 +117,8 @@ class Closing:
         checks = {
             "the user is disabled": not user.enabled,
             "no legacy token is left": counted and tokens is not None and not (tokens.live or tokens.dying),
-            "no binding of Heeler's is left": not ours and person.has_every_binding,
+            "no binding of Heeler's is left": not ours,
+            "every binding was listed just now, and not only at the last sweep": person.has_every_binding,
             "ext tokens are dead (they cannot be listed; Rancher ends them with the user)": False,
             "clusters with an authorized endpoint have caught up": False,
         }

@@ -13,7 +13,7 @@ from heeler.kinds.access.current import CurrentGrants
 from heeler.kinds.access.directory import APP
 from heeler.kinds.access.grants import Grants
 from heeler.kinds.access.names import group_of
-from heeler.kinds.access.observed import Account, Person, Principal, Tokens, stale_groups
+from heeler.kinds.access.observed import HAND_MADE, Account, Person, Principal, Tokens, stale_groups
 from heeler.kinds.access.others import is_group, plan_principal, principal_holder
 from heeler.kinds.access.ownership import AWAITED, owner_of, remembered_users, witnesses
 from heeler.kinds.access.people import OktaUser
@@ -159,11 +159,15 @@ class DirectReader:
         spared = bool(closed) and any(one.user.enabled and one.user.username for one in person.accounts)
 
         async def bindings() -> None:
-            if closing or returning or spared or (closed and accounts.DISABLE in person.lacks):
+            known = list(person.bindings)
+            to_report = closing or spared or (closed and accounts.DISABLE in person.lacks)
+            if returning or (to_report and not person.grants.directory.is_large):
                 names = [one.user.name for one in person.accounts]
-                known = list(person.bindings)
                 person.bindings = await self._store.search(holder_of(person), known, RESOURCES, names)
                 person.has_every_binding = True
+            elif to_report:
+                refs = set(person.memory.get(HAND_MADE, "").split()) - {binding.ref for binding in known}
+                person.bindings = known + await self._store.bindings_at(refs)
 
         await together(bindings(), *map(self._read_tokens, shut))
 

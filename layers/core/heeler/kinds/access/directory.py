@@ -13,7 +13,7 @@ from heeler.engine.ports import Json
 from heeler.kinds.roles.catalog import Named, matching
 
 GRANTS = "grants"
-PIN = "pin"
+PIN, LARGE = "pin", "large"
 GROUP, USER, APP = "group", "user", "app"
 HELD = "it names another object than before, which is held for approval"
 _MOST_SUGGESTED = 8
@@ -57,6 +57,11 @@ class Directory:
         """The Okta groups whose members Rancher lets in when its access mode is restricted."""
         return tuple(self.memory.get("admitting", ()))
 
+    @property
+    def is_large(self) -> bool:
+        """Whether Rancher had too many bindings at the last sweep to list them for each leaver."""
+        return LARGE in self.memory
+
     def _part(self, name: str) -> dict[str, str]:
         part: dict[str, str] = self.memory.get(name, {})
         return part
@@ -95,7 +100,9 @@ class Resolution:
             names._ask("org", f"follow the Okta org {org}", why, answer)
             return names
         last = Directory({}) if memory.get("moved") else last  # no id holds in another org
-        kept: Json = {name: last.memory[name] for name in ("bound", "admitting") if name in last.memory}
+        kept: Json = {
+            name: last.memory[name] for name in ("bound", "admitting", LARGE) if name in last.memory
+        }
         return cls(last, {"org": org, "former orgs": former, **kept})
 
     def groups(self, section: RancherSection, groups: Sequence[Named]) -> None:

@@ -12,6 +12,7 @@ from heeler.kinds.roles.objects import Binding, Login, User
 PERSON, PRINCIPAL, RANCHER_USER, OKTA_LOGIN = "person", "principal", "rancher-user", "okta-login"
 # In memory: a write that closes a user was made, or was planned, which outlasts a crash or a lost reply.
 CLOSING, WILL_CLOSE = "closing", "will close"
+HAND_MADE = "hand-made"  # in memory: where such bindings were when all were last listed
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from heeler.engine.plan import Alert, Change, Plan, Status
 from heeler.engine.ports import Json
 from heeler.kinds.access import accounts, people
 from heeler.kinds.access.accounts import FINAL, LEFT, RENAMED
-from heeler.kinds.access.closing import Closing
+from heeler.kinds.access.closing import Closing, hand_made
 from heeler.kinds.access.directory import GRANTS
-from heeler.kinds.access.observed import CLOSING, PERSON, PRINCIPAL, WILL_CLOSE, Account, Person
+from heeler.kinds.access.observed import CLOSING, HAND_MADE, PERSON, PRINCIPAL, WILL_CLOSE, Account, Person
 from heeler.kinds.access.ownership import AWAITED
 from heeler.kinds.access.reopening import reopen
 from heeler.kinds.roles.diff import BIND, UNBIND, Diff, Holder, Notes, listed
@@ -259,11 +259,19 @@ class PersonPlanner:
             return not (person.memory.get(CLOSING) and accounts.DISABLE in person.lacks)
         return user.disabled_because not in FINAL
 
+    def _hand_made_refs(self) -> str:
+        person = self._person
+        if not person.has_every_binding:
+            return str(person.memory.get(HAND_MADE, ""))
+        return " ".join(sorted(binding.ref for one in self._own for binding in hand_made(person, one)))
+
     def _memory(self) -> Json:
         before, okta = self._person.memory, self._okta
         memory = self._diff.memory if self._grants.manages_bindings else {}
         if self._own:
             memory["users"] = " ".join(map(_identity, self._own))
+        if refs := self._hand_made_refs():
+            memory[HAND_MADE] = refs
         if okta.principal and not (self._current or okta.has_left):
             memory[AWAITED] = okta.principal
         if self._own or AWAITED in memory:

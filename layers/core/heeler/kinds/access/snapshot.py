@@ -12,7 +12,7 @@ from heeler.config.rancher import RancherSection
 from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Json
 from heeler.errors import Forbidden, NotFound, Retry
-from heeler.kinds.access.directory import APP, USER, Directory, Resolution, names_in
+from heeler.kinds.access.directory import APP, LARGE, USER, Directory, Resolution, names_in
 from heeler.kinds.access.grants import Door, Grants
 from heeler.kinds.access.names import EVERYONE, read_groups, read_okta, resolve_app
 from heeler.kinds.access.people import DEACTIVATED, OktaUser
@@ -24,6 +24,7 @@ from heeler.okta.client import OktaClient, path
 from heeler.rancher.client import TOKEN_OWNER_LABEL
 
 _GROUPS_AT_ONCE = 15
+MANY_BINDINGS = 10_000
 T = TypeVar("T")
 
 
@@ -98,6 +99,9 @@ class SnapshotReader:
         if names.is_other_org:
             return names, by_id, {}, {}, users, bindings, catalog, door
         names.groups(section, groups)
+        names.memory.pop(LARGE, None)
+        if len(bindings) > MANY_BINDINGS:
+            names.memory[LARGE] = True
         logins: dict[str, Login] = await self._part("logins", self._logins, {}) if every_cached_group else {}
         cached = {name for login in logins.values() for name in login.groups}
         group_ids = self._relate_groups(names, by_id, bindings, door, cached)
