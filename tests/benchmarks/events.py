@@ -113,6 +113,13 @@ async def policies():
         )
 
 
+async def _until_first_binding(rig, org):
+    began = time.perf_counter()
+    while len(rig.rancher.bindings(user=org.users[0])) == 1:
+        await asyncio.sleep(0.1)
+    return time.perf_counter() - began
+
+
 async def large_backfills(sizes=(10_000, 100_000)):
     for people in sizes:
         async with open_rig() as rig:
@@ -121,6 +128,7 @@ async def large_backfills(sizes=(10_000, 100_000)):
             began, simulator = time.perf_counter(), time.process_time()
             async with serving(rig) as service:
                 swept, closings = asyncio.create_task(service.expect("swept")), []
+                reading = asyncio.create_task(_until_first_binding(rig, org))
                 while not (await asyncio.wait([swept], timeout=10))[0]:
                     token, okta_id = rig.rancher.add_token(org.users.pop()), org.okta_ids.pop()
                     await rig.okta_admin("POST", f"/users/{okta_id}/lifecycle/deactivate")
@@ -133,6 +141,7 @@ async def large_backfills(sizes=(10_000, 100_000)):
             row(
                 f"Backfill of {people:,} people, 2 bindings each",
                 f"{seconds:.0f} s, {1000 * seconds / people:.2f} ms a person (simulator {busy:.0%} busy)",
+                f"the first binding after {await reading:.0f} s",
                 f"{megabytes:.0f} MB, {rig.okta.rate_limits.refused} refusals with 429",
                 f"slowest of {len(closings)} leavers {max(closings):.1f} s",
             )

@@ -82,6 +82,7 @@ class Database:
             path.chmod(0o600)  # before the log files exist, which take their mode from it
         self._connection.execute("PRAGMA journal_mode = WAL")
         self._connection.execute("PRAGMA synchronous = NORMAL")
+        self._connection.execute("PRAGMA wal_autocheckpoint = 10000")  # each checkpoint waits for the disk
         if not tables:
             self._connection.executescript(_SCHEMA)
 
