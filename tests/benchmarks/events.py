@@ -113,11 +113,8 @@ async def policies():
         )
 
 
-async def _until_first_binding(rig, org):
-    began = time.perf_counter()
-    while len(rig.rancher.bindings(user=org.users[0])) == 1:
-        await asyncio.sleep(0.1)
-    return time.perf_counter() - began
+async def _until_bound(rig, user):
+    return await until(lambda: len(rig.rancher.bindings(user=user)) > 1, patience=3600, pause=0.1)
 
 
 async def large_backfills(sizes=(10_000, 100_000)):
@@ -128,7 +125,7 @@ async def large_backfills(sizes=(10_000, 100_000)):
             began, simulator = time.perf_counter(), time.process_time()
             async with serving(rig) as service:
                 swept, closings = asyncio.create_task(service.expect("swept")), []
-                reading = asyncio.create_task(_until_first_binding(rig, org))
+                reading = asyncio.create_task(_until_bound(rig, org.users[0]))
                 while not (await asyncio.wait([swept], timeout=10))[0]:
                     token, okta_id = rig.rancher.add_token(org.users.pop()), org.okta_ids.pop()
                     await rig.okta_admin("POST", f"/users/{okta_id}/lifecycle/deactivate")

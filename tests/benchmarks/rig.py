@@ -101,12 +101,12 @@ class Rig:
             return await reply.json() if reply.status == 200 else None
 
 
-async def until(condition, patience=120):
+async def until(condition, patience=120, pause=0.002):
     """The seconds until it holds."""
     began = time.perf_counter()
     while not condition():
         assert time.perf_counter() - began < patience, "it never came true"
-        await asyncio.sleep(0.002)
+        await asyncio.sleep(pause)
     return time.perf_counter() - began
 
 

@@ -1,5 +1,6 @@
 """Runs one kind's sweeps: read, judge, then feed the queue. Any invocation can go on from the last."""
 
+import gc
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,7 @@ _OLDEST_READ = 6 * 3600
 _FEED_EVERY = 20
 _FEED_OVERLAP = 5
 _STRAGGLER_WAIT = 120
+_MANY_RECORDS = 50_000
 
 log = logging.getLogger("heeler")
 
@@ -95,6 +97,8 @@ class Sweep:
             pass
         except (Retry, Blocked) as error:
             await self._interrupted(error)
+        if self._progress.read > _MANY_RECORDS:
+            gc.collect()  # or an error's traceback keeps every page, while the next try loads them again
         self._progress.lease = 0
         await self._shelf.update(self._kind.name, self._ours)
 
