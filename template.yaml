@@ -40,6 +40,12 @@ Parameters:
     MinValue: 2
     MaxValue: 100
     Description: Worker invocations at once. Each reconciles up to ten keys.
+  SweepMemoryMB:
+    Type: Number
+    Default: 1024
+    MinValue: 512
+    MaxValue: 10240
+    Description: Memory of the two functions that read the whole org. Raise it beyond 100,000 people.
   LogDays:
     Type: Number
     Default: 30
@@ -153,6 +159,7 @@ Resources:
       Description: Queues what is due, polls the System Log and sweeps.
       CodeUri: functions/scheduler
       Role: !GetAtt SchedulerRole.Arn
+      MemorySize: !Ref SweepMemoryMB
       Timeout: 900 # a sweep may take it all, while later ticks run beside it
       LoggingConfig: {LogGroup: !Ref SchedulerLogs, LogFormat: JSON}
       VpcConfig: !If
@@ -172,6 +179,7 @@ Resources:
       Description: Sweeps when invoked by hand, and answers the command line.
       CodeUri: functions/backfill
       Role: !GetAtt BackfillRole.Arn
+      MemorySize: !Ref SweepMemoryMB
       Timeout: 900
       LoggingConfig: {LogGroup: !Ref BackfillLogs, LogFormat: JSON}
       VpcConfig: !If

@@ -4,12 +4,12 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from sys import intern
 from typing import Any
 
 import orjson
 
 from heeler.clock import Clock
-from heeler.concurrency import each
 from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Blobs
 from heeler.engine.shelf import FORMAT
@@ -36,6 +36,14 @@ class _List:
             self.records = []
         self.records += records
         self.cursor, self.complete = cursor, cursor is None
+
+
+def _sharing_strings(values: list[Any]) -> list[Any]:
+    """Records name the same few things over and over, and JSON makes a copy each time."""
+    return [
+        intern(value) if type(value) is str else _sharing_strings(value) if type(value) is list else value
+        for value in values
+    ]
 
 
 class CheckpointedPages:
@@ -74,8 +82,8 @@ class CheckpointedPages:
         assert self._blobs is not None
         names = await self._blobs.names(self._prefix)
         self._checkpoints = len(names)
-        expected = [self._name(number) for number in range(len(names))]
-        for content in await each(map(self._blobs.get, expected), at_once=8):
+        for number in range(len(names)):
+            content = await self._blobs.get(self._name(number))
             checkpoint = orjson.loads(content) if content else {}
             if checkpoint.get("format") != FORMAT:
                 self._lists = {}  # a list with a gap must not pass for a whole one
@@ -83,7 +91,7 @@ class CheckpointedPages:
                 self._checkpoints = 0
                 return
             for name, first, records, cursor in checkpoint["pages"]:
-                self._lists.setdefault(name, _List()).take(first, records, cursor)
+                self._lists.setdefault(name, _List()).take(first, _sharing_strings(records), cursor)
         self.count = sum(len(found.records) for found in self._lists.values())
 
     async def read(self, name: str, fetch: Callable[[str | None], Awaitable[Page]]) -> list[Any]:
