@@ -37,9 +37,32 @@ async def unchanged(world, company):
 
 @pytest.mark.parametrize(("service", "path"), READS)
 @pytest.mark.parametrize("fault", [{"status": 403}, {"status": 500}, {"empty_list": True}], ids=str)
-async def test_a_bad_read_removes_nobody(world, unchanged, service, path, fault):
+async def test_a_bad_read_removes_nobody_and_the_next_sweep_is_whole(
+    world, company, unchanged, service, path, fault
+):
     world.fail(service, method="GET", path=path, **fault)
     await unchanged()
+
+    world.heal()
+    world.drop_hooks()
+    await world.sweep()
+    await company.lifecycle("p0", "deactivate")
+    await world.sweep()
+    assert not company.is_enabled("p0")
+
+
+async def test_a_group_deleted_during_a_sweep_does_not_stall_the_next(world, company, unchanged):
+    world.drop_hooks()
+    world.fail("okta", path="/groups/\\w+/users", status=500)
+    await world.sweep()
+    world.heal()
+    await world.okta_admin("DELETE", f"/groups/{company.group('engineering')}")
+    await company.lifecycle("p0", "deactivate")
+
+    for _ in range(2):
+        await world.sweep()
+
+    assert not company.is_enabled("p0")
 
 
 async def test_a_timeout_removes_nobody(world, unchanged, monkeypatch):

@@ -13,7 +13,7 @@ from heeler.clock import Clock
 from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Blobs
 from heeler.engine.shelf import FORMAT
-from heeler.errors import CursorExpired, Retry
+from heeler.errors import CursorExpired, HeelerError, Retry
 
 _CHECKPOINT_SECONDS = 10
 _CHECKPOINT_RECORDS = 50_000
@@ -69,6 +69,7 @@ class CheckpointedPages:
         self._saved_at = clock.now()
         self._saving = asyncio.Lock()
         self._checkpoints = 0
+        self._failures: list[HeelerError] = []  # of fetches
         self.count = 0  # records read so far
 
     def under(self, prefix: str) -> Pages:
@@ -105,6 +106,9 @@ class CheckpointedPages:
                         raise
                     found.cursor = None
                     continue
+                except HeelerError as error:
+                    self._failures.append(error)
+                    raise
                 await self._keep(name, found, page)
             return found.records
 
@@ -128,9 +132,17 @@ class CheckpointedPages:
         self._unsaved.append((name, first, page.records, page.cursor))
         large = sum(len(records) for _, _, records, _ in self._unsaved) >= _CHECKPOINT_RECORDS
         if large or self._clock.now() - self._saved_at >= _CHECKPOINT_SECONDS:
-            await self.save()
+            await self._save()
 
-    async def save(self) -> None:
+    async def stopped_by(self, error: HeelerError) -> None:
+        """Keeps the pages, unless the fault may lie in them: then every later try would fail alike."""
+        assert self._blobs is not None
+        if error in self._failures or (isinstance(error, Retry) and error.after):
+            await self._save()
+        else:
+            await self._blobs.delete(await self._blobs.names(self._prefix))
+
+    async def _save(self) -> None:
         async with self._saving:
             if self._blobs is None or not (pages := list(self._unsaved)):
                 return

@@ -175,8 +175,8 @@ class Sweep:
         await pages.restore()
         try:
             return await Survey.take(self._engine, self._kind, pages, self._progress.began)
-        except HeelerError:
-            await pages.save()
+        except HeelerError as error:
+            await pages.stopped_by(error)
             raise
         finally:
             self._progress.read = pages.count

@@ -18,7 +18,7 @@ from heeler.kinds.access.names import EVERYONE, read_groups, read_okta, resolve_
 from heeler.kinds.access.people import DEACTIVATED, OktaUser
 from heeler.kinds.context import Context
 from heeler.kinds.roles.catalog import Catalog, Named, as_records, read_all
-from heeler.kinds.roles.objects import RESOURCES, Binding, Login, User
+from heeler.kinds.roles.objects import RESOURCES, Binding, Login, Scope, User
 from heeler.kinds.roles.store import Store
 from heeler.okta.client import OktaClient, path
 from heeler.rancher.client import TOKEN_OWNER_LABEL
@@ -86,10 +86,7 @@ class SnapshotReader:
             self._part("roles", partial(Catalog.read, pages, self._rancher), Catalog({}, {}, {}, {})),
             Door.read(self._rancher, section.principal.provider),
             store.list_users(pages),
-            *(
-                self._part("bindings", partial(store.list_bindings, pages, scope), list[Binding]())
-                for scope in RESOURCES
-            ),
+            *(self._part("bindings", partial(self._bindings, scope), list[Binding]()) for scope in RESOURCES),
         )
         if not users:
             raise Retry("Rancher listed no users, not even Heeler's own")
@@ -174,6 +171,12 @@ class SnapshotReader:
 
         listed = sorted(key for key in ids & groups.keys() if groups[key].context != EVERYONE)
         return dict(zip(listed, await each(map(read, listed), at_once=_GROUPS_AT_ONCE), strict=True))
+
+    async def _bindings(self, scope: Scope) -> list[Binding]:
+        bindings = await self._store.list_bindings(self._pages, scope)
+        if scope == "global" and not bindings:
+            raise Retry("Rancher listed no global role bindings, not even Heeler's own")
+        return bindings
 
     async def _logins(self) -> dict[str, Login]:
         logins = await read_all(self._pages, self._rancher, "userattributes", Login, Login.of)
