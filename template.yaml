@@ -42,7 +42,7 @@ Parameters:
     Description: Worker invocations at once. Each reconciles up to ten keys.
   SweepMemoryMB:
     Type: Number
-    Default: 1024
+    Default: 2048
     MinValue: 512
     MaxValue: 10240
     Description: Memory of the two functions that read the whole org. Raise it beyond 100,000 people.

@@ -16,7 +16,7 @@ from tests.support.world import open_world
 PEOPLE, EVENTS = 5000, 50
 MINUTES = 30 * 24 * 60
 LOGINS_A_PERSON, MOVES_A_PERSON = 22, 1
-# US list prices in dollars, with no free tier. A function has 1 GB.
+# US list prices in dollars, with no free tier.
 PRICES = {
     "table reads": 0.125e-6,
     "table writes": 0.625e-6,
@@ -25,7 +25,7 @@ PRICES = {
     "messages": 3 * 0.5e-6,  # sent, received and deleted, one at a time
     "hooks": 1e-6,
     "invocations": 0.2e-6 + 0.5e-6,  # with 1 KB of logs
-    "seconds": 0.0000133334,
+    "GB-seconds": 0.0000133334,
 }
 STANDING = {
     "secrets": 4 * 0.40,
@@ -36,6 +36,7 @@ STANDING = {
 }
 # Assumed, since the clock here is not real: the seconds that a function runs for.
 TICK, WORKER, RECEIVER, SWEEP_A_PERSON = 0.5, 0.5, 0.05, 0.002
+SCHEDULER_GB = 2  # the other functions have 1
 _ITEM_OVERHEAD = 40  # attribute names and the version
 
 
@@ -141,8 +142,8 @@ async def _usage():
 
 def _dollars(used, seconds=0):
     invocations = used["messages"] + used["hooks"] + bool(seconds)
-    seconds += WORKER * used["messages"] + RECEIVER * used["hooks"]
-    used = used + Counter(invocations=invocations, seconds=seconds)
+    compute = SCHEDULER_GB * seconds + WORKER * used["messages"] + RECEIVER * used["hooks"]
+    used = used + Counter({"invocations": invocations, "GB-seconds": compute})
     return sum(count * PRICES[unit] for unit, count in used.items())
 
 
