@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.access import Company
+from tests.support.cli import ACCESS, Cli
 from tests.support.stack import open_stack
 from tests.support.world import FEEDS, open_world
 
@@ -19,6 +20,13 @@ def feed(request):
 @pytest.fixture
 def company(world):
     return Company(world)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, world):
+    cli = Cli(tmp_path, monkeypatch, world)
+    cli.write(ACCESS)
+    return cli
 
 
 @pytest.fixture

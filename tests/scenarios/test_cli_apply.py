@@ -2,17 +2,10 @@ import stat
 
 import pytest
 
-from tests.support.cli import ACCESS, Cli, engineers, roles
+from tests.support.cli import ACCESS, engineers, roles
 
 STAGING = [("staging", "cluster-member")]
 NOBODY = "mode: enforce\nrancher: {access: []}\n"
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, world):
-    cli = Cli(tmp_path, monkeypatch, world)
-    cli.write(ACCESS)
-    return cli
 
 
 async def test_plan_counts_people_and_writes_nothing_anywhere(cli, world):

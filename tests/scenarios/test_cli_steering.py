@@ -5,18 +5,11 @@ import re
 import pytest
 
 from heeler.clock import to_iso
-from tests.support.cli import ACCESS, Cli, engineers, roles
+from tests.support.cli import engineers, roles
 
 STAGING = [("staging", "cluster-member")]
 NOBODY = "mode: enforce\nrancher: {access: []}\n"
 PAUSE = ("--for", "2h", "--reason", "handover")
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, world):
-    cli = Cli(tmp_path, monkeypatch, world)
-    cli.write(ACCESS)
-    return cli
 
 
 async def hold_removal(cli, world):

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from heeler.rancher.role import Feature
 from heeler.wiring.doctor import rancher as rancher_checks
-from tests.support.cli import ACCESS, Cli, engineers
+from tests.support.cli import ACCESS, engineers
 from tests.support.okta_rig import pem
 from tests.support.stack import STACK, take_role_away
 
@@ -19,13 +19,6 @@ okta:
   policies: [{name: Sign-on, kind: app_sign_on, apps: [Rancher]}]
 """
 )
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, world):
-    cli = Cli(tmp_path, monkeypatch, world)
-    cli.write(ACCESS)
-    return cli
 
 
 async def findings(cli, *arguments):

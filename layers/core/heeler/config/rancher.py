@@ -29,6 +29,10 @@ MIN_TTL = 3600  # any less, and rotations outrun the versions that Secrets Manag
 Bind = Annotated[Literal["first-login", "ahead"], AnyCase]
 
 
+def is_glob(name: str | None) -> bool:
+    return bool(re.search(r"[*?\[]", name or ""))
+
+
 def _principal(text: str) -> str:
     subject_of(text)
     if re.search(r"\{(login|id|name|profile\.[\w-]+)\}", text):
@@ -129,7 +133,7 @@ class Token(Section):
 
     @model_validator(mode="after")
     def _can_rotate(self) -> Self:
-        if self.cluster and re.search(r"[*?\[]", self.cluster):
+        if is_glob(self.cluster):
             raise Invalid("a token is for one cluster or for all; name one, or remove `cluster`", "cluster")
         if self.ttl < MIN_TTL:
             raise Invalid(f"`ttl` must be at least {MIN_TTL // 3600}h", "ttl")

@@ -135,7 +135,7 @@ class CheckpointedPages:
             await self._save()
 
     async def stopped_by(self, error: HeelerError) -> None:
-        """Keeps the pages, unless the fault may lie in them: then every later try would fail alike."""
+        """An error that no fetch raised may lie in the pages, and would stop every try that kept them."""
         assert self._blobs is not None
         if error in self._failures or (isinstance(error, Retry) and error.after):
             await self._save()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from heeler.concurrency import together
 from heeler.config.fields import suggest
-from heeler.config.rancher import Target
+from heeler.config.rancher import Target, is_glob
 from heeler.engine.kind import Page, Pages
 from heeler.engine.ports import Json
 from heeler.errors import Retry
@@ -109,14 +109,14 @@ class Catalog:
         for cluster in clusters:
             projects = [project for project in self.projects.values() if project.context == cluster]
             name = target.project.removeprefix(f"{cluster}:")
-            if not _is_glob(target.cluster) or matching(name, projects):
+            if not is_glob(target.cluster) or matching(name, projects):
                 project = _one(f"project in {self.clusters[cluster].name}", name, projects)
                 found.append(Role("project", f"{cluster}:{project.id}", role))
         return tuple(found)
 
     def clusters_of(self, target: Target) -> list[str]:
         name = target.cluster or ""
-        if not _is_glob(name) or matching(name, self.clusters.values()):
+        if not is_glob(name) or matching(name, self.clusters.values()):
             return [self.cluster_id(name)]
         others = (cluster for cluster in self.clusters.values() if cluster.id != LOCAL)
         return [cluster.id for cluster in others if fnmatchcase(cluster.name, name)]
@@ -161,10 +161,6 @@ class Catalog:
 
     def describe(self, role: Role) -> str:
         return self.place(role) if role.scope == "global" else f"{self.role_name(role)} on {self.place(role)}"
-
-
-def _is_glob(name: str | None) -> bool:
-    return bool(re.search(r"[*?\[]", name or ""))
 
 
 def matching(name: str, candidates: Iterable[Named]) -> Sequence[Named]:
