@@ -1,25 +1,17 @@
 """The Okta simulator against traffic recorded from real orgs."""
 
-import os
-from pathlib import Path
 from statistics import mean
 
 import pytest
 
 from tests.support.okta_replay import replay
 from tests.support.okta_replay_compare import Ids, differences
-
-DEFAULT_FOLDER = Path(__file__).parents[3] / "shared" / "reference" / "okta-recordings"
+from tests.support.recordings import recording_files
 
 
 @pytest.fixture
 def scenarios():
-    named = os.environ.get("HEELER_TEST_OKTA_RECORDINGS")
-    paths = sorted(Path(named or DEFAULT_FOLDER).glob("*.jsonl"))
-    if not paths:
-        stop = pytest.fail if named or os.environ.get("CI") else pytest.skip
-        stop("no Okta recordings: set HEELER_TEST_OKTA_RECORDINGS to a folder of *.jsonl files")
-    return paths
+    return recording_files()
 
 
 async def replay_all(scenarios, *, seeded):

@@ -2,17 +2,15 @@
 
 import copy
 import json
-import os
 import re
-from pathlib import Path
 
 import pytest
 
 from heeler.kinds.policies import export_policies
 from tests.support.policies import TYPES
 from tests.support.policy_stub import StubOkta, planner_for
+from tests.support.recordings import recording_files
 
-DEFAULT_FOLDER = Path(__file__).parents[3] / "shared" / "reference" / "okta-recordings"
 KINDS = {type: kind for kind, type in TYPES.items()} | {"SIGN_ON": "session"}
 FIELDS = ("conditions", "actions", "settings")
 OTHER_VALUE = {
@@ -29,11 +27,7 @@ OTHER_VALUE = {
 @pytest.fixture(scope="module")
 def recorded():
     """Each distinct policy and rule in any reply."""
-    named = os.environ.get("HEELER_TEST_OKTA_RECORDINGS")
-    paths = sorted(Path(named or DEFAULT_FOLDER).glob("*.jsonl"))
-    if not paths:
-        stop = pytest.fail if named or os.environ.get("CI") else pytest.skip
-        stop("no Okta recordings: set HEELER_TEST_OKTA_RECORDINGS to a folder of *.jsonl files")
+    paths = recording_files()
     found = {}
     for exchange in (json.loads(line) for path in paths for line in path.read_text().splitlines()):
         reply = exchange["response"] if exchange["path"].startswith("/api/v1/policies") else None
